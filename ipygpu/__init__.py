@@ -1,0 +1,120 @@
+"""Find out why a Jupyter kernel can't use the GPU, and repair it.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+from ipygpu.doctor import DEFAULT_TIMEOUT
+from ipygpu.errors import IpygpuError
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from ipygpu.display.findings import Finding, Fix
+    from ipygpu.doctor.repair.result import Repair
+    from ipygpu.doctor.report import FrameworkStatus, Report
+    from ipygpu.doctor.survey import KernelSurvey
+
+__version__ = "0.1.0"
+__all__ = [
+    "Finding",
+    "Fix",
+    "FrameworkStatus",
+    "IpygpuError",
+    "KernelSurvey",
+    "Repair",
+    "Report",
+    "check",
+    "check_kernels",
+    "fix",
+]
+
+# Imported on first use, to keep `%load_ext ipygpu` quick.
+_CLASSES = {
+    "Finding": "display.findings",
+    "Fix": "display.findings",
+    "FrameworkStatus": "doctor.report",
+    "KernelSurvey": "doctor.survey",
+    "Repair": "doctor.repair.result",
+    "Report": "doctor.report",
+}
+
+
+def check(
+    *,
+    python: str | os.PathLike[str] | None = None,
+    kernel: str | None = None,
+    pid: int | None = None,
+    framework: str | None = None,
+    run: bool = False,
+    shell: bool = True,
+    verbose: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Report:
+    """Say why this process, or the one target given, can or can't use the GPU.
+
+    It imports no framework and changes nothing. `run` really runs each framework in a child process.
+    `shell=False` keeps it from running your shell's start-up files. `timeout` is how many seconds to wait
+    for the driver. Raises IpygpuError if the target can't be checked.
+    """
+    from ipygpu.doctor import checking
+
+    options = checking.options_for(framework, shell, timeout)
+    return checking.check(checking.choose(python, kernel, pid), options, run=run, verbose=verbose)
+
+
+def check_kernels(
+    *, framework: str | None = None, run: bool = False, shell: bool = True, timeout: float = DEFAULT_TIMEOUT
+) -> KernelSurvey:
+    """Check every registered kernel. The arguments are those of `check`."""
+    from ipygpu.doctor import checking, survey
+
+    return survey.survey(checking.options_for(framework, shell, timeout), run=run)
+
+
+def fix(
+    *,
+    save: bool = False,
+    undo: bool = False,
+    dry_run: bool = False,
+    name: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    kernel: str | None = None,
+    framework: str | None = None,
+    shell: bool = True,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Repair:
+    """Repair this process while it runs or, with `save`, write a new kernel that starts repaired.
+
+    `name`, `python` and `kernel` imply `save`. `undo` removes what was saved, and `dry_run` only gives the
+    plan. Raises IpygpuError if the repair can't be made.
+    """
+    from ipygpu.doctor import checking, repair
+
+    options = checking.options_for(framework, shell, timeout)
+    return repair.fix(options, save=save, undo=undo, dry_run=dry_run, name=name, python=python, kernel=kernel)
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    from ipygpu import magics
+
+    magics.load(shell)
+
+
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    from ipygpu import magics
+
+    magics.unload(shell)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _CLASSES:
+            raise AttributeError(f"module 'ipygpu' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"ipygpu.{_CLASSES[name]}"), name)

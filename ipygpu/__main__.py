@@ -1,0 +1,5 @@
+import sys
+
+from ipygpu.cli import main
+
+sys.exit(main())

@@ -1,0 +1,66 @@
+"""The `ipygpu` command."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from ipygpu import __version__, flags
+from ipygpu.display.screen import Terminal
+from ipygpu.doctor import DEFAULT_TIMEOUT
+from ipygpu.errors import IpygpuError
+
+_STATUSES = "Exit status: 0 with no errors, 1 with errors, 2 when it could not be done."
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ipygpu", description="Find out why Python can't use the GPU, and repair it."
+    )
+    parser.add_argument("--version", action="version", version=f"ipygpu {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose, options in (
+        ("check", "say why a Python or a kernel can't use the GPU", flags.CHECK),
+        ("fix", "save a new kernel that starts repaired", flags.FIX),
+    ):
+        command = commands.add_parser(
+            name, help=purpose, description=purpose, epilog=_STATUSES, allow_abbrev=False
+        )
+        for flag, settings in options.items():
+            command.add_argument(flag, **settings)
+    return parser
+
+
+def _run(options: argparse.Namespace) -> bool:
+    """Whether all is well."""
+    if options.command == "check":
+        result = flags.check(options, DEFAULT_TIMEOUT, Terminal())
+        return result.verdict != "error" and (result.gpu_usable or not options.require_gpu)
+    options.save |= not options.undo  # mending this short-lived process would help nobody
+    report = flags.fix(options, DEFAULT_TIMEOUT, Terminal()).report
+    return report is None or report.verdict != "error"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # for terminals that have no ✓
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the children are ended too
+    try:
+        status = 0 if _run(options) else 1
+        sys.stdout.flush()
+    except IpygpuError as error:
+        print(f"ipygpu: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("ipygpu: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return 2
+    return status

@@ -1,0 +1,1 @@
+"""One page model, shown as HTML, text or Markdown."""

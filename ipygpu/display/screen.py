@@ -1,0 +1,61 @@
+"""Where a command's progress and result appear: one output in a notebook, or a terminal."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ipygpu.display import text
+from ipygpu.display.page import Page, for_display
+
+
+class Terminal:
+    """Progress goes to standard error, so that standard output holds the result alone."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def progress(self, page: Page) -> None:
+        page = for_display(page)
+        faults = [finding.title for finding in page.findings if finding.severity != "info"]
+        for line in (f"… {page.headline.text}", *(f"  {title}" for title in faults)):
+            if line not in self._said:
+                self._said.add(line)
+                print(line, file=sys.stderr, flush=True)
+
+    def show(self, page: Page) -> None:
+        text.show(page)
+
+    def clear(self) -> None:
+        """What a terminal has printed stays."""
+
+
+class Notebook:
+    """Progress and the result replace each other in one output."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._page: Page | None = None
+
+    def progress(self, page: Page) -> None:
+        if page != self._page:
+            self._publish(page, updatable=True)
+
+    def show(self, page: Page) -> None:
+        self._publish(page, updatable=False)
+
+    def clear(self) -> None:
+        if self._handle:
+            self._handle.update({"text/plain": ""}, raw=True)
+
+    def _publish(self, page: Page, *, updatable: bool) -> None:
+        from IPython.display import display
+
+        from ipygpu.display import html
+
+        bundle = {"text/html": html.render(page), "text/plain": text.render(page)}
+        self._page = page
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        else:
+            self._handle = display(bundle, raw=True, display_id=updatable or None)

@@ -1,0 +1,29 @@
+"""Small pieces of English, and units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def listing(items: Iterable[str]) -> str:
+    """`a`, `a and b` or `a, b and c`, without repeats."""
+    *first, last = list(dict.fromkeys(items)) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def size(number_of_bytes: int) -> str:
+    mebibytes = number_of_bytes / 2**20
+    return f"{mebibytes / 1024:.1f} GiB" if mebibytes >= 1024 else f"{mebibytes:.0f} MiB"
+
+
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, leaves the rest alone."""
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,1 @@
+"""Gathering: all of the check's input and output, ending in frozen facts."""

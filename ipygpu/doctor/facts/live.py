@@ -1,0 +1,48 @@
+"""Notes when each framework in this process is imported and starts, which it keeps no record of."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ipygpu.doctor import FRAMEWORK_NAMES
+
+if TYPE_CHECKING:
+    from ipygpu.doctor.model import Progress
+
+preloaded: list[str] = []
+_last_absent: dict[str, float] = {}
+_first_present: dict[str, float] = {}
+_settings_read: dict[str, dict[str, str | None]] = {}
+
+
+def observe() -> dict[str, Progress]:
+    """Runs after every cell, so it imports nothing until a framework is there."""
+    now = time.time()
+    seen = {}
+    for name in FRAMEWORK_NAMES:
+        if name in sys.modules:
+            seen[name] = _progress(name, now)
+        else:
+            _last_absent[name] = now
+    return seen
+
+
+def _progress(name: str, now: float) -> Progress:
+    from ipygpu.doctor.catalog import READ_ONCE
+    from ipygpu.doctor.frameworks import FRAMEWORKS
+
+    progress = FRAMEWORKS[name].progress()
+    read = _settings_read.setdefault(name, {})
+    for variable, (reader, stage) in READ_ONCE.items():
+        if reader in (None, name) and progress.reached(stage):
+            read.setdefault(variable, os.environ.get(variable))
+    return replace(
+        progress,
+        settings_read=dict(read),
+        imported_after=_last_absent.get(name),
+        imported_before=_first_present.setdefault(name, now),
+    )

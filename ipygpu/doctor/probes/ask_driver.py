@@ -1,0 +1,142 @@
+"""Asks NVML or CUDA about the devices: `ask_driver.py nvml|cuda LIBRARY`. It creates no context."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import sys
+from ctypes import byref, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
+from typing import Any
+
+NOT_SUPPORTED = 3
+NOT_AVAILABLE = 2**64 - 1
+MULTIPROCESSOR_COUNT, COMPUTE_MODE, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 20, 75, 76
+VIRTUAL_GPU = 2
+
+
+class Memory(ctypes.Structure):
+    _fields_ = [("version", c_uint), *((name, c_ulonglong) for name in ("total", "reserved", "free", "used"))]
+
+
+class Process(ctypes.Structure):
+    _fields_ = [("pid", c_uint), ("used", c_ulonglong), ("instances", c_uint * 2)]
+
+
+def call(library: ctypes.CDLL, name: str, *arguments: object) -> int:
+    function = getattr(library, name, None)
+    return int(function(*arguments)) if function else NOT_SUPPORTED
+
+
+def number(library: ctypes.CDLL, name: str, *arguments: object) -> int | None:
+    """For NVML, which takes its result last."""
+    value = c_int()
+    return None if call(library, name, *arguments, byref(value)) else value.value
+
+
+def text(library: ctypes.CDLL, name: str, *arguments: object) -> str | None:
+    value = ctypes.create_string_buffer(96)
+    return None if call(library, name, *arguments, value, 96) else value.value.decode(errors="replace")
+
+
+def nvml_device(nvml: ctypes.CDLL, index: int) -> dict[str, Any]:
+    handle = c_void_p()
+    error = call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, byref(handle))
+    if error:
+        return {"error": error}
+    # Version 1 counts the driver's own reserve as used.
+    memory, old = Memory(version=ctypes.sizeof(Memory) | 2 << 24), (c_ulonglong * 3)()
+    error = call(nvml, "nvmlDeviceGetMemoryInfo_v2", handle, byref(memory))
+    if error:
+        error = call(nvml, "nvmlDeviceGetMemoryInfo", handle, old)
+        memory.total, memory.used = old[0], old[2]
+    processes, count = (Process * 256)(), c_uint(256)
+    if call(nvml, "nvmlDeviceGetComputeRunningProcesses_v2", handle, byref(count), processes):
+        count.value = 0
+    return {
+        "name": text(nvml, "nvmlDeviceGetName", handle),
+        "uuid": text(nvml, "nvmlDeviceGetUUID", handle),
+        "memory_total": None if error else memory.total,
+        "memory_used": None if error else memory.used,
+        "compute_mode": number(nvml, "nvmlDeviceGetComputeMode", handle),
+        "is_virtual": number(nvml, "nvmlDeviceGetVirtualizationMode", handle) == VIRTUAL_GPU,
+        "error": None if error in (0, NOT_SUPPORTED) else error,
+        "processes": [
+            {"pid": process.pid, "memory_used": None if process.used == NOT_AVAILABLE else process.used}
+            for process in processes[: count.value]
+        ],
+    }
+
+
+def ask_nvml(nvml: ctypes.CDLL) -> dict[str, Any]:
+    status = call(nvml, "nvmlInit_v2")
+    if status:
+        version = text(nvml, "nvmlSystemGetNVMLVersion")  # as "13.580.65.06", with CUDA's major first
+        return {"status": status, "version": version.partition(".")[2] if version else None}
+    return {
+        "status": status,
+        "version": text(nvml, "nvmlSystemGetDriverVersion"),
+        "cuda": number(nvml, "nvmlSystemGetCudaDriverVersion"),
+        "devices": [nvml_device(nvml, index) for index in range(number(nvml, "nvmlDeviceGetCount_v2") or 0)],
+    }
+
+
+def cuda_device(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
+    device, memory = c_int(), c_size_t()
+    name, uuid = ctypes.create_string_buffer(96), ctypes.create_string_buffer(16)
+    call(cuda, "cuDeviceGet", byref(device), index)
+
+    def attribute(which: int) -> int | None:
+        value = c_int()
+        return None if call(cuda, "cuDeviceGetAttribute", byref(value), which, device) else value.value
+
+    major, minor = attribute(CAPABILITY_MAJOR), attribute(CAPABILITY_MINOR)
+    digits = "" if call(cuda, "cuDeviceGetUuid", uuid, device) else uuid.raw.hex()
+    groups = [digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]]
+    return {
+        "name": None
+        if call(cuda, "cuDeviceGetName", name, 96, device)
+        else name.value.decode(errors="replace"),
+        "uuid": "-".join(["GPU", *groups]) if digits else None,
+        "capability": None if major is None or minor is None else major * 10 + minor,
+        "multiprocessors": attribute(MULTIPROCESSOR_COUNT),
+        "compute_mode": attribute(COMPUTE_MODE),
+        "memory_total": None if call(cuda, "cuDeviceTotalMem_v2", byref(memory), device) else memory.value,
+    }
+
+
+def ask_cuda(cuda: ctypes.CDLL) -> dict[str, Any]:
+    status = call(cuda, "cuInit", 0)
+    count = 0 if status else number(cuda, "cuDeviceGetCount") or 0
+    return {
+        "status": status,
+        "cuda": number(cuda, "cuDriverGetVersion"),
+        "devices": [cuda_device(cuda, index) for index in range(count)],
+    }
+
+
+def mapped_path(name: str) -> str | None:
+    marker = "/" + os.path.basename(name).partition(".so")[0] + ".so"
+    try:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            return next((line.split(None, 5)[5].rstrip("\n") for line in maps if marker in line), None)
+    except OSError:
+        return None
+
+
+def ask(kind: str, name: str) -> dict[str, Any]:
+    try:
+        library = ctypes.CDLL(name)
+    except OSError as error:
+        return {"loaded": False, "load_error": str(error)}
+    answer = ask_nvml(library) if kind == "nvml" else ask_cuda(library)
+    return {"loaded": True, "path": mapped_path(name), **answer}
+
+
+if __name__ == "__main__":
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash must leave no file in the user's folder
+    print("\n@ipygpu " + json.dumps(ask(*sys.argv[1:])), flush=True)
+    os._exit(0)  # a sick driver can hang in its exit handlers

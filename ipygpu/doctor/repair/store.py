@@ -1,0 +1,140 @@
+"""The user's kernel folder: whole kernelspecs go in and out at once, and only ours are ever touched."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ipygpu.doctor.facts import kernelspecs
+from ipygpu.doctor.facts.kernelspecs import Spec
+from ipygpu.doctor.launcher import LINKS_FOLDER
+from ipygpu.errors import IpygpuError
+from ipygpu.system.files import list_folder
+
+
+@dataclass(frozen=True)
+class Contents:
+    document: dict[str, Any]
+    files: dict[str, bytes] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        """Of all but the two keys that the store adds. It tells whether someone else has edited the kernel."""
+        metadata = self.document["metadata"]
+        record = {
+            key: value for key, value in metadata["ipygpu"].items() if key not in ("digest", "folders_made")
+        }
+        files = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
+        whole = [self.document | {"metadata": metadata | {"ipygpu": record}}, files, self.links]
+        return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
+
+
+def kernels_folder() -> str:
+    from jupyter_core.paths import jupyter_data_dir
+
+    return os.path.join(jupyter_data_dir(), "kernels")
+
+
+def saved() -> list[Spec]:
+    specs = []
+    for name in list_folder(kernels_folder()):
+        with suppress(IpygpuError):
+            specs.append(kernelspecs.read(name, os.path.join(kernels_folder(), name)))
+    return [spec for spec in specs if isinstance(spec.record, dict)]
+
+
+def refuse_if_edited(spec: Spec) -> None:
+    files, links = {}, {}
+    with suppress(OSError):
+        for top, _, names in os.walk(spec.folder):
+            for path in (os.path.join(top, name) for name in names):
+                name = os.path.relpath(path, spec.folder)
+                if os.path.islink(path) and os.path.dirname(name) == LINKS_FOLDER:
+                    links[os.path.basename(name)] = os.readlink(path)
+                elif name != "kernel.json":
+                    with open(path, "rb") as file:
+                        files[name] = file.read()
+    if Contents(spec.document, files, links).digest != spec.record.get("digest"):
+        raise IpygpuError(
+            f"The kernel {spec.name!r} was edited after ipygpu saved it, so it is left as it is. "
+            f"To remove it yourself: jupyter kernelspec remove {spec.name}"
+        )
+
+
+def write(name: str, contents: Contents) -> None:
+    """Builds the kernel out of Jupyter's sight, then renames it into place."""
+    kernels = kernels_folder()
+    made = max([_missing_levels(kernels), *map(_folders_made, saved())])
+    metadata = contents.document["metadata"]
+    record = metadata["ipygpu"] | {"digest": contents.digest, "folders_made": made}
+    document = contents.document | {"metadata": metadata | {"ipygpu": record}}
+    files = contents.files | {"kernel.json": json.dumps(document, indent=1).encode() + b"\n"}
+    try:
+        os.makedirs(kernels, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".ipygpu-", dir=kernels) as workshop:
+            new = os.path.join(workshop, "new")
+            os.mkdir(new, 0o700)  # the spec that it copies may hold secrets
+            for file_name, data in files.items():
+                with open(os.path.join(new, file_name), "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+            for link, target in contents.links.items():
+                os.makedirs(os.path.join(new, LINKS_FOLDER), exist_ok=True)
+                os.symlink(target, os.path.join(new, LINKS_FOLDER, link))
+            _swap(new, os.path.join(kernels, name), os.path.join(workshop, "old"))
+    except OSError as error:
+        _remove_empty(kernels, made)
+        raise IpygpuError(
+            f"Nothing was saved: {kernels} can't be written ({error.strerror}). "
+            "Make it writable, or point JUPYTER_DATA_DIR at a folder that is."
+        ) from None
+
+
+def _swap(new: str, place: str, aside: str) -> None:
+    try:
+        if os.path.exists(place):
+            os.rename(place, aside)
+        os.rename(new, place)
+    finally:
+        if os.path.exists(aside) and not os.path.exists(place):
+            os.rename(aside, place)
+
+
+def remove(spec: Spec) -> None:
+    kernels = os.path.dirname(spec.folder)
+    try:
+        workshop = tempfile.mkdtemp(prefix=".ipygpu-", dir=kernels)
+        try:
+            os.rename(spec.folder, os.path.join(workshop, "old"))
+        finally:
+            shutil.rmtree(workshop)
+    except OSError as error:
+        raise IpygpuError(
+            f"The kernel {spec.name!r} can't be removed from {kernels} ({error.strerror})."
+        ) from None
+    _remove_empty(kernels, _folders_made(spec))
+
+
+def _folders_made(spec: Spec) -> int:
+    made = spec.record.get("folders_made")
+    return made if isinstance(made, int) else 0
+
+
+def _missing_levels(folder: str) -> int:
+    return 0 if os.path.exists(folder) else 1 + _missing_levels(os.path.dirname(folder) or os.curdir)
+
+
+def _remove_empty(folder: str, levels: int) -> None:
+    with suppress(OSError):
+        for _ in range(levels):
+            if os.path.isdir(folder):
+                os.rmdir(folder)
+            folder = os.path.dirname(folder)

@@ -1,0 +1,69 @@
+"""Reporting: the result of a check."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ipygpu.display.findings import Finding, Verdict, verdict_of
+from ipygpu.display.page import Page, Showable
+from ipygpu.doctor.model import Facts
+from ipygpu.doctor.report import summary, tables
+from ipygpu.doctor.rules import GpuState, judge
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class FrameworkStatus:
+    """`ready` means that no blocker was found. Only `run=True` proves it."""
+
+    version: str | None
+    gpu: GpuState
+
+
+class Report(Showable):
+    """What a check found. A notebook shows it as HTML, and `print` as text."""
+
+    def __init__(self, facts: Facts, *, verbose: bool = False) -> None:
+        self._facts, self._verbose = facts, verbose
+        judgement = judge(facts)
+        self.findings: tuple[Finding, ...] = judgement.findings
+        self.frameworks: dict[str, FrameworkStatus] = {
+            name: FrameworkStatus(facts.installs[name].build.version, state)
+            for name, state in judgement.states.items()
+        }
+        self.verdict: Verdict = verdict_of(self.findings)
+        self._headline = summary.headline(facts, judgement)
+        self.summary: str = self._headline.text
+
+    @property
+    def gpu_usable(self) -> bool:
+        """Whether a framework is ready or, with none installed, whether CUDA sees a device."""
+        if self.frameworks:
+            return any(status.gpu == "ready" for status in self.frameworks.values())
+        return bool(self._facts.gpus) and self.verdict != "error"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "verdict": self.verdict,
+            "summary": self.summary,
+            "frameworks": {name: asdict(status) for name, status in self.frameworks.items()},
+            "findings": [finding.to_dict() for finding in self.findings],
+            "facts": json.loads(json.dumps(asdict(self._facts))),
+        }
+
+    def _page(self) -> Page:
+        facts = self._facts
+        differences = tables.comparison(facts, only_differences=True) if self.verdict != "ok" else None
+        return Page(
+            headline=self._headline,
+            subject=summary.subject_line(facts),
+            findings=self.findings,
+            tables=tuple(filter(None, (differences, *tables.trials(facts)))),
+            marks=summary.marks(facts),
+            details=tables.details(facts),
+            expanded=self._verbose,
+        )

@@ -1,0 +1,169 @@
+"""The report's tables: the target beside the terminal, what `--run` showed, and the details."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ipygpu.display.page import Table
+from ipygpu.display.words import dotted, listing, size
+from ipygpu.doctor.catalog import GPU_VARIABLES, title_of
+from ipygpu.doctor.model import Build, Facts, Install, Interpreter
+from ipygpu.doctor.rules import advice
+from ipygpu.doctor.rules.trials import is_harmless, is_routine
+
+Row = tuple[str, ...]
+_HEADINGS = {"server": "Jupyter server", "activated": "if activated", "shell": "your terminal"}
+_COMPARED = (*GPU_VARIABLES, "PYTHONPATH", "LOADEDMODULES")
+
+
+def comparison(facts: Facts, *, only_differences: bool) -> Table | None:
+    subject = advice.subject(facts)
+    columns = [
+        "started",
+        *(name for name in ("now", "server", "activated", "shell") if name in facts.variables),
+    ]
+    rows = {
+        name: {column: facts.variables[column].get(name, "not set") or "empty" for column in columns}
+        for name in _COMPARED
+        if any(name in facts.variables[column] for column in columns)
+    }
+    rows |= _library_rows(facts, columns)
+    # A column that only repeats the first says nothing, unless it is the one that shows where a value was lost.
+    columns = [
+        column
+        for column in columns
+        if column in ("started", "shell")
+        or any(row[column] != row["started"] for row in rows.values())
+        or (
+            column == "server"
+            and any(row.get("shell", row["started"]) != row["started"] for row in rows.values())
+        )
+    ]
+    rows = _python_rows(facts) | rows
+    cells = [(name, *(row.get(column, "") for column in columns)) for name, row in rows.items()]
+    cells = [(*row, "differs" if len(set(filter(None, row[1:]))) > 1 else "") for row in cells]
+    cells = [row for row in cells if row[-1] or not only_differences]
+    headings = _HEADINGS | {
+        "started": f"{subject} at start" if "now" in columns else subject,
+        "now": f"{subject} now",
+    }
+    header = ("", *(headings[column] for column in columns), "")
+    return (
+        Table("Differences" if only_differences else "Side by side", header, tuple(cells)) if cells else None
+    )
+
+
+def _python_rows(facts: Facts) -> dict[str, dict[str, str]]:
+    def python(interpreter: Interpreter) -> str:
+        return f"{interpreter.prefix} ({interpreter.version})"
+
+    def frameworks(builds: list[Build]) -> str:
+        return (
+            ", ".join(advice.named(build) + " (CPU)" * (build.has_cuda is False) for build in builds)
+            or "none"
+        )
+
+    rows = {
+        "Python": {"started": python(facts.interpreter)},
+        "frameworks": {"started": frameworks([install.build for install in facts.installs.values()])},
+    }
+    if facts.terminal:
+        rows["Python"]["shell"] = python(facts.terminal.interpreter)
+        rows["frameworks"]["shell"] = frameworks(list(facts.terminal.builds))
+    return rows
+
+
+def _library_rows(facts: Facts, columns: list[str]) -> dict[str, dict[str, str]]:
+    """The effect of those variables: each library that loads under one set and not here."""
+    failing = [("driver", lookup) for lookup in facts.driver_lookups if not lookup.ok]
+    failing += [
+        (name, it) for name, install in facts.installs.items() for it in install.lookups or () if not it.ok
+    ]
+    patterns: dict[tuple[str, ...], list[str]] = {}
+    for owner, lookup in failing:
+        loads = [
+            column in facts.elsewhere and lookup.soname in facts.elsewhere[column].found.get(owner, {})
+            for column in columns
+        ]
+        if any(loads):
+            pattern = tuple("loads" if it else "fails" if lookup.path else "not found" for it in loads)
+            patterns.setdefault(pattern, []).append(title_of(lookup.soname).removeprefix("the "))
+    return {
+        listing(titles) if len(set(titles)) < 3 else f"{len(set(titles))} libraries": dict(
+            zip(columns, pattern, strict=True)
+        )
+        for pattern, titles in patterns.items()
+    }
+
+
+def trials(facts: Facts) -> Iterator[Table]:
+    for name, trial in facts.trials.items():
+        rows: list[Row] = []
+        for stage, seconds in trial.seconds.items():
+            result = (
+                f"within {trial.differences[stage]:.0e} of the CPU"
+                if trial.on_gpu and stage in trial.differences
+                else ""
+            )
+            result = f"{trial.gpu_events} GPU events" if stage == "profile" and trial.on_gpu else result
+            rows.append((stage, f"{seconds:.2f} s", result))
+        if trial.failed_stage:
+            rows.append((trial.failed_stage, "", "not finished" if trial.timed_out else "failed"))
+        where = {True: " on the GPU", False: " on the CPU", None: ""}[trial.on_gpu]
+        yield Table(f"{advice.title(name)}, run{where} in a child process", (), tuple(rows))
+        log = [
+            ("harmless" if is_harmless(line) else "logged", line)
+            for line in trial.log
+            if is_harmless(line) or not is_routine(line)
+        ]
+        if log:
+            yield Table(f"What {advice.title(name)} would write to the server's log", (), tuple(log))
+
+
+def details(facts: Facts) -> tuple[Table, ...]:
+    installs = [install for name, install in facts.installs.items() if facts.wanted in (None, name)]
+    tables = (_machine(facts), *map(_install, installs), comparison(facts, only_differences=False))
+    return tuple(filter(None, tables))
+
+
+def _machine(facts: Facts) -> Table:
+    host, interpreter = facts.host, facts.interpreter
+    rows = [
+        ("system", ", ".join([f"{host.system} {host.machine}", *host.platforms])),
+        ("Python", f"{interpreter.executable} ({interpreter.version}, {interpreter.manager})"),
+    ]
+    if facts.cuda and facts.cuda.loaded:
+        version = facts.nvml.version if facts.nvml and facts.nvml.version else "unknown version"
+        rows.append(
+            ("driver", f"{version}, for CUDA {dotted(facts.cuda.cuda or ()) or '?'}, {facts.cuda.path or ''}")
+        )
+    for index, gpu in enumerate(facts.gpus):
+        capability = gpu.capability and f"compute capability {gpu.capability // 10}.{gpu.capability % 10}"
+        parts = (gpu.name, gpu.memory_total and size(gpu.memory_total), capability)
+        rows.append((f"GPU {index}", ", ".join(str(part) for part in parts if part)))
+    return Table("Machine", (), tuple(rows))
+
+
+def _install(install: Install) -> Table:
+    build = install.build
+    versions = [
+        f"{name} {dotted(version)}"
+        for name, version in (("CUDA", build.cuda), ("cuDNN", build.cudnn))
+        if version
+    ]
+    rows = [
+        ("folder", build.location),
+        ("built for", ", ".join(versions) or ("CUDA" if build.has_cuda else "no CUDA")),
+    ]
+    for lookup in install.lookups or ():
+        if not (lookup.ok and lookup.soname.startswith("libcudnn_")):
+            place = os.path.dirname(lookup.path) + " (loaded)" * lookup.mapped if lookup.path else "not found"
+            rows.append((lookup.soname, place + (f": {lookup.error}" if lookup.error else "")))
+    if install.tools:
+        accepted = [f"{it.path} ({dotted(it.version or ())})" for it in install.tools.ptxas if not it.refused]
+        rows += [
+            ("libdevice", install.tools.libdevice or "not found"),
+            ("ptxas", next(iter(accepted), "not found")),
+        ]
+    return Table(advice.named(build), (), tuple(rows))

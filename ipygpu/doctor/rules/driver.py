@@ -1,0 +1,305 @@
+"""Why CUDA sees no device. The driver's answer decides; the machine's facts only explain it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from ipygpu.display.findings import Finding, Fix
+from ipygpu.display.words import count, listing
+from ipygpu.doctor.catalog import NVML
+from ipygpu.doctor.model import DriverAnswer, Facts
+from ipygpu.doctor.rules import advice, platforms
+from ipygpu.doctor.rules.advice import Remedy, subject
+from ipygpu.doctor.rules.libraries import too_late
+
+# From cuda.h and nvml.h.
+_STUB, _NO_DEVICE, _INVALID_DEVICE, _SYSTEM_MISMATCH, _COMPAT_UNSUPPORTED = 34, 100, 101, 803, 804
+_NO_PERMISSION, _GPU_IS_LOST, _BLOCKED_BY_SYSTEM, _VERSION_MISMATCH = 4, 15, 17, 18
+_RELOAD_UVM = ("sudo rmmod nvidia_uvm", "sudo modprobe nvidia_uvm")
+_CUINIT = {
+    3: (
+        "the driver could not initialise",
+        Fix("Look for the reason in the kernel's log, then reboot:", ("sudo dmesg | grep NVRM",)),
+    ),
+    46: (
+        "the GPU is busy or unavailable",
+        Fix("In exclusive mode one process owns it. End that one, or wait:", ("nvidia-smi",)),
+    ),
+    802: (
+        "the system is not ready",
+        Fix(
+            "NVSwitch machines need Fabric Manager, of the driver's version:",
+            ("sudo systemctl start nvidia-fabricmanager",),
+        ),
+    ),
+    999: (
+        "an unknown error, which usually follows a suspend",
+        Fix("End every GPU process and reload the module, or reboot:", _RELOAD_UVM),
+    ),
+}
+_AS_ROOT = " This needs root: if you don't have it, send this report (--markdown) to your administrator."
+
+
+def _nvml_codes(facts: Facts) -> set[int | None]:
+    return {facts.nvml.status if facts.nvml else None, *(card.error for card in facts.cards)}
+
+
+def _said(facts: Facts) -> tuple[str, ...]:
+    def line(label: str, answer: DriverAnswer) -> str:
+        if not answer.loaded:
+            return f"{label}: {answer.load_error}"
+        outcome = f"error {answer.status}" if answer.status else count(len(answer.devices), "device")
+        return f"{label}: {outcome}" + (f", from {answer.path}" if answer.path else "")
+
+    return tuple(
+        line(label, answer) for label, answer in (("cuInit", facts.cuda), ("NVML", facts.nvml)) if answer
+    )
+
+
+def _error(facts: Facts, code: str, title: str, fix: Fix, *evidence: str) -> Finding:
+    return Finding(code, "error", title, (*evidence, *_said(facts)), fix)
+
+
+def no_device(facts: Facts) -> Iterator[Finding]:
+    cuda = facts.cuda
+    is_working = any(
+        it.progress.gpus or (name == "torch" and it.progress.reached("running"))
+        for name, it in facts.installs.items()
+    )
+    if cuda is None or cuda.devices or is_working or any(lookup.error for lookup in facts.driver_lookups):
+        return
+    if not {"NVML", "the machine"} & set(facts.pending):
+        yield next(filter(None, (explain(facts, cuda) for explain in _EXPLANATIONS)))
+
+
+def _has_hardware(facts: Facts) -> bool:
+    host = facts.host
+    is_answering = bool(
+        _nvml_codes(facts) & {_NO_PERMISSION, _GPU_IS_LOST, _BLOCKED_BY_SYSTEM, _VERSION_MISMATCH}
+    )
+    return bool(facts.cards or host.module_version or "NVIDIA" in host.gpu_vendors or is_answering)
+
+
+def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    path = cuda.path or ""
+    real = next(
+        (
+            copy.path
+            for copy in facts.copies
+            if copy.path.endswith("/libcuda.so.1") and not path.startswith(copy.path)
+        ),
+        None,
+    )
+    if facts.on("wsl") and path and not path.startswith("/usr/lib/wsl/"):
+        code, title = (
+            "wsl-linux-driver",
+            "A Linux driver is installed inside WSL, and it hides the one from Windows.",
+        )
+        text = (
+            "Remove the Linux driver's packages (nvidia-driver-*, libnvidia-compute-*). WSL needs none."
+            + _AS_ROOT
+        )
+        real = next(
+            (copy.path for copy in facts.copies if copy.path == "/usr/lib/wsl/lib/libcuda.so.1"), None
+        )
+    elif (cuda.status == _STUB or "/stubs/" in path) and (real or _has_hardware(facts)):
+        code, title = (
+            "driver-stub",
+            "The toolkit's stub of libcuda, which is only for linking, hides the real driver.",
+        )
+        text = "Take the stubs folder off LD_LIBRARY_PATH where it is set."
+    elif cuda.status in (_SYSTEM_MISMATCH, _COMPAT_UNSUPPORTED) and "compat" in path:
+        code, title = (
+            "driver-compat",
+            "A forward-compatibility libcuda is used, and this driver or GPU does not take it.",
+        )
+        text = "Take the compat folder off LD_LIBRARY_PATH and out of /etc/ld.so.conf.d."
+    else:
+        return None
+    fix = Fix(text)
+    if real and facts.driver_lookups:
+        fix = advice.offer(
+            facts, Remedy(libraries=(real,), too_late=too_late(facts, None, facts.driver_lookups[0]))
+        )
+    return _error(facts, code, title, fix, *([f"found: {real}"] if real else []))
+
+
+def _mismatch(facts: Facts, cuda: DriverAnswer | None) -> Finding | None:
+    if _VERSION_MISMATCH not in _nvml_codes(facts) and not (
+        cuda and cuda.status in (_SYSTEM_MISMATCH, _COMPAT_UNSUPPORTED)
+    ):
+        return None
+    versions = {"module": facts.host.module_version, "library": facts.nvml.version if facts.nvml else None}
+    return _error(
+        facts,
+        "driver-mismatch",
+        "The NVIDIA driver was updated, and its old kernel module is still loaded.",
+        Fix(
+            "Reboot the machine"
+            + (" that runs this container." if platforms.in_container(facts) else ".")
+            + _AS_ROOT,
+            ("sudo reboot",),
+        ),
+        *(f"{part}: {version}" for part, version in versions.items() if version),
+    )
+
+
+def _lost(facts: Facts, cuda: DriverAnswer | None) -> Finding | None:
+    if _GPU_IS_LOST not in _nvml_codes(facts):
+        return None
+    text = "Reboot. If it returns, check the card's power, cooling and seating. The kernel's log has the Xid code."
+    fix = Fix(text + _AS_ROOT, ("sudo dmesg | grep Xid",))
+    return _error(facts, "gpu-lost", "A GPU has fallen off the bus.", fix, "NVML: error 15, the GPU is lost")
+
+
+def _no_hardware(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    return None if _has_hardware(facts) else platforms.no_gpu(facts, _said(facts))
+
+
+def _job(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    if not facts.on("slurm-job") or facts.host.slurm_gave_gpus or cuda.status not in (None, _NO_DEVICE):
+        return None
+    fix = Fix(
+        "Start the job again and ask for one, in its script or in the portal's form:",
+        ("#SBATCH --gres=gpu:1",),
+    )
+    return _error(
+        facts,
+        "job-without-gpu",
+        "This Slurm job did not ask for a GPU.",
+        fix,
+        "job: SLURM_JOB_GPUS is not set",
+    )
+
+
+def _hidden(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    value = facts.now.get("CUDA_VISIBLE_DEVICES")
+    if value is None or cuda.status not in (0, _NO_DEVICE, _INVALID_DEVICE) or _nvml_codes(facts) - {None, 0}:
+        return None
+    if value != facts.started.get("CUDA_VISIBLE_DEVICES"):
+        source = f"by code in {subject(facts)}"
+    elif "server" in facts.variables:
+        source = (
+            "before the Jupyter server started"
+            if facts.variables["server"].get("CUDA_VISIBLE_DEVICES") == value
+            else "by the kernel's spec or launcher"
+        )
+    else:
+        source = f"before {subject(facts)} started"
+    means_none = value.strip() in ("", "-1", "NoDevFiles", "none", "None")
+    text = "Unless a scheduler set it to share the machine, remove it"
+    text += " before the framework is used:" if facts.target.is_kernel else ":"
+    return _error(
+        facts,
+        "devices-hidden",
+        "CUDA_VISIBLE_DEVICES hides every GPU."
+        if means_none
+        else "CUDA_VISIBLE_DEVICES names no GPU that is here.",
+        Fix(text, (advice.set_variable(facts, "CUDA_VISIBLE_DEVICES", None),)),
+        f"value: {value!r}, set {source}",
+        *(f"present: {index}, {card.name}" for index, card in enumerate(facts.cards)),
+    )
+
+
+def _denied(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    forbidden = facts.host.forbidden_files
+    if not (forbidden or _nvml_codes(facts) & {_NO_PERMISSION, _BLOCKED_BY_SYSTEM}):
+        return None
+    text = "Join the group that owns the device files, often `video`, and log in again." + _AS_ROOT
+    return _error(
+        facts,
+        "gpu-access-denied",
+        "This user may not open the GPU.",
+        Fix(text, ("ls -l /dev/nvidia*",)),
+        *([f"denied: {listing(forbidden)}"] if forbidden else []),
+    )
+
+
+def _platform(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    explanation = None if facts.cards else platforms.hides_gpu(facts)
+    return _error(facts, *explanation) if explanation else None
+
+
+def _not_loaded(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    host = facts.host
+    if facts.cards or host.module_version:
+        return None
+    if "nouveau" in host.bound_drivers:
+        why, text = (
+            "the open nouveau driver holds the card",
+            "Install NVIDIA's driver from your distribution, and reboot.",
+        )
+    elif "vfio-pci" in host.bound_drivers:
+        why, text = (
+            "the card is reserved for a virtual machine",
+            "Release it from vfio-pci, or work in that machine.",
+        )
+    elif not cuda.loaded:
+        why, text = "no driver is installed", "Install NVIDIA's driver from your distribution, and reboot."
+    elif host.secure_boot:
+        why, text = (
+            "Secure Boot is on, and refuses an unsigned module",
+            "Enrol the module's key, or install a signed driver.",
+        )
+    else:
+        why, text = "a kernel update may have left the module unbuilt", "Rebuild the module and load it."
+    commands = ("sudo dkms autoinstall", "sudo modprobe nvidia") if text.startswith("Rebuild") else ()
+    title = "This machine has an NVIDIA GPU, but the driver's kernel module is not loaded."
+    return _error(facts, "driver-not-loaded", title, Fix(text + _AS_ROOT, commands), f"why: {why}")
+
+
+def _library_missing(facts: Facts, cuda: DriverAnswer) -> Finding | None:
+    if cuda.loaded:
+        return None
+    text = (
+        "Install the driver's compute libraries (libnvidia-compute on Ubuntu, libcuda1 on Debian)." + _AS_ROOT
+    )
+    return _error(
+        facts, "driver-library-missing", "The driver is running, but its libcuda is not installed.", Fix(text)
+    )
+
+
+def _init_failed(facts: Facts, cuda: DriverAnswer) -> Finding:
+    meaning, fix = _CUINIT.get(cuda.status or 0, ("it found no device that it can use", _CUINIT[3][1]))
+    if cuda.status == 999 and facts.host.has_uvm is False:
+        meaning, fix = "the nvidia_uvm module is not loaded", Fix("Load it:", _RELOAD_UVM[1:])
+    if any(command.startswith("sudo") for command in fix.commands):
+        fix = Fix(fix.text.removesuffix(":") + "." + _AS_ROOT, fix.commands)
+    return _error(facts, "cuda-init-failed", f"CUDA can't start (error {cuda.status}): {meaning}.", fix)
+
+
+_EXPLANATIONS: tuple[Callable[[Facts, DriverAnswer], Finding | None], ...] = (
+    *(_wrong_library, _mismatch, _lost, _no_hardware, _job, _hidden),
+    *(_denied, _platform, _not_loaded, _library_missing, _init_failed),
+)
+
+
+def nvml(facts: Facts) -> Iterator[Finding]:
+    """NVML can fail while CUDA works. That stops only the frameworks that ask NVML."""
+    answer = facts.nvml
+    is_explained = facts.cuda is not None and not facts.gpus
+    if answer is None or is_explained or (answer.loaded and _nvml_codes(facts) <= {None, 0}):
+        return
+    lookups = {
+        name: it
+        for name, install in facts.installs.items()
+        for it in install.lookups or ()
+        if it.soname == NVML
+    }
+    if not answer.loaded and (not lookups or facts.cuda is None or any(it.path for it in lookups.values())):
+        return
+    text = "Reinstall the NVIDIA driver. In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES."
+    title = f"NVML, the driver's management library, {'fails' if answer.loaded else 'is not installed'}."
+    found = _mismatch(facts, None) or _lost(facts, None) or _error(facts, "nvml-failed", title, Fix(text))
+    victims = list(lookups) if answer.status or not answer.loaded else []
+    for name in victims:
+        effect = f"effect: {advice.title(name)} lists no GPU, and prints nothing"
+        yield Finding(found.code, "error", found.title, (*found.evidence, effect), found.fix, name)
+    if not victims:
+        yield Finding(
+            found.code,
+            "warning",
+            found.title,
+            (*found.evidence, "effect: nvidia-smi and NCCL fail"),
+            found.fix,
+        )

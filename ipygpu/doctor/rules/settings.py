@@ -1,0 +1,114 @@
+"""Variables that are misspelt, set too late, or turn the GPU off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ipygpu.display.findings import Finding, Fix
+from ipygpu.display.words import count, listing
+from ipygpu.doctor.catalog import READ_ONCE
+from ipygpu.doctor.model import Facts
+from ipygpu.doctor.rules import advice
+
+
+def _shown(value: str | None) -> str:
+    return "not set" if value is None else repr(value)
+
+
+def too_late(facts: Facts) -> Iterator[Finding]:
+    for name, install in facts.installs.items():
+        progress = install.progress
+        late = {it: read for it, read in progress.settings_read.items() if facts.now.get(it) != read}
+        # Within one cell the order can't be seen, but a different number of devices gives it away.
+        visible = "CUDA_VISIBLE_DEVICES"
+        is_miscounted = facts.cuda is not None and progress.gpus not in (None, len(facts.gpus))
+        is_usable = all(lookup.ok for lookup in install.lookups or () if lookup.role == "required")
+        if is_miscounted and is_usable and facts.now.get(visible) != facts.started.get(visible):
+            late.setdefault(visible, facts.started.get(visible))
+        if late and install.build.has_cuda:
+            who = advice.title(name)
+            evidence = [
+                f"{it}: {_shown(facts.now.get(it))} now, and {_shown(read)} when it was read"
+                for it, read in late.items()
+            ]
+            if progress.gpus is not None:
+                evidence.append(f"in use: {count(progress.gpus, 'GPU')}")
+            yield Finding(
+                "setting-too-late",
+                "error" if progress.gpus == 0 and visible in late and facts.gpus else "warning",
+                f"{listing(late)} changed after {who} had started CUDA, so the change has no effect.",
+                tuple(evidence),
+                Fix(
+                    f"Restart the kernel, and put this above the import of {who}:",
+                    tuple(
+                        advice.set_variable(facts, it, facts.now.get(it)) for it in late if it in READ_ONCE
+                    ),
+                ),
+                name,
+            )
+
+
+def jax_platforms(facts: Facts) -> Iterator[Finding]:
+    install = facts.installs.get("jax")
+    for variable in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME") if install and install.build.has_cuda else ():
+        value = facts.now.get(variable)
+        if value and value.split(",")[0].strip() not in ("cuda", "gpu"):
+            fix = Fix("Remove it before JAX is imported:", (advice.set_variable(facts, variable, None),))
+            title = f"{variable} tells JAX not to use the GPU."
+            yield Finding("gpu-disabled", "error", title, (f"value: {value!r}",), fix, "jax")
+
+
+def slips(facts: Facts) -> Iterator[Finding]:
+    """Where one costs a library, the library rule has already said so."""
+    for name, meant in facts.misspelt.items():
+        matters = meant != "LD_LIBRARY_PATH" and meant not in facts.now
+        yield Finding(
+            "variable-misspelt",
+            "warning" if matters else "info",
+            f"{name} is set, which looks like a slip for {meant}.",
+            (f"effect: {'nothing reads it' if matters else 'nothing is lost by it at present'}",),
+            Fix("Correct the name where it is set."),
+        )
+    if facts.bad_entries:
+        yield Finding(
+            "path-entry-invalid",
+            "info",
+            "An entry of LD_LIBRARY_PATH can't work as typed.",
+            tuple(f"entry: {entry!r}, probably for {meant}" for entry, meant in facts.bad_entries.items()),
+            Fix(
+                "Write each entry as a plain folder: the loader expands no ~ or $NAME, and strips no quotes."
+            ),
+        )
+
+
+def stale_listing(facts: Facts, findings: Sequence[Finding]) -> list[Finding]:
+    """A framework that failed earlier stays failed, even when nothing is wrong any more."""
+    stale = []
+    for name, install in facts.installs.items():
+        is_blocked = any(it.severity == "error" and it.framework in (None, name) for it in findings)
+        lookups = install.lookups or ()
+        missed = [
+            it.soname
+            for it in lookups
+            if it.read_at == "imported" and it.ok and not it.mapped and not it.needed_by
+        ]
+        # Without a list of what is loaded, every library would look missed.
+        missed = (
+            missed
+            if install.progress.reached("imported")
+            and facts.host.system == "Linux"
+            and not facts.target.assumed
+            else []
+        )
+        if facts.gpus and install.lookups and not is_blocked and (install.progress.gpus == 0 or missed):
+            who = advice.title(name)
+            why = (
+                f"it was imported without {listing(missed)}"
+                if missed
+                else "it listed no GPU, and keeps that answer"
+            )
+            title = f"{who} started before the GPU was usable, and does not look again."
+            stale.append(
+                Finding("restart-needed", "error", title, (f"why: {why}",), Fix("Restart the kernel."), name)
+            )
+    return stale

@@ -1,0 +1,89 @@
+"""Whether an installed TensorBoard can start and show a profile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ipygpu.display.findings import Finding, Fix, Severity
+from ipygpu.doctor.catalog import version_of
+from ipygpu.doctor.model import Facts
+from ipygpu.doctor.rules import advice
+
+
+def health(facts: Facts) -> Iterator[Finding]:
+    board = facts.package("tensorboard")
+    if board is None:
+        return
+    plugin = facts.package("xprof") or facts.package("tensorboard-plugin-profile")
+    # Older TensorFlow brings TensorBoard unasked, so only the plugin shows that someone means to profile.
+    severity: Severity = "warning" if plugin else "info"
+    if version_of(board.version) < (2, 21) and "pkg_resources" not in facts.interpreter.modules:
+        setuptools = facts.package("setuptools")
+        yield Finding(
+            "tensorboard-broken",
+            severity,
+            f"TensorBoard {board.version} can't start: it imports pkg_resources, which is not installed.",
+            (
+                f"setuptools: {setuptools.version if setuptools else 'not installed'}; pkg_resources left it in 82",
+            ),
+            Fix("Install a setuptools that has it:", (advice.install(facts, ["setuptools<82"]),)),
+        )
+    yield from _protobuf(facts, severity)
+    if plugin is None:
+        yield Finding(
+            "tensorboard-no-profiler",
+            "info",
+            "TensorBoard has no profile plugin, so it can't show a profile.",
+            (f"installed: tensorboard {board.version}, without xprof",),
+            Fix("To view profiles:", (advice.install(facts, ["xprof"]),)),
+        )
+    # The server's packages are in view only when it shares the kernel's environment.
+    if (
+        facts.on("jupyterhub", "binder")
+        and facts.package("jupyter-server")
+        and not facts.package("jupyter-server-proxy")
+    ):
+        yield Finding(
+            "tensorboard-no-proxy",
+            "info",
+            "Behind a hub, your browser can reach TensorBoard only through jupyter-server-proxy.",
+            (f"looked in: {facts.interpreter.prefix}",),
+            Fix(
+                "Install it where the server runs, and restart the server:",
+                (advice.install(facts, ["jupyter-server-proxy"]),),
+            ),
+        )
+
+
+def _protobuf(facts: Facts, severity: Severity) -> Iterator[Finding]:
+    from packaging.requirements import Requirement
+
+    protobuf = facts.package("protobuf")
+    needs = [
+        (it, Requirement(line))
+        for it in facts.packages
+        for line in it.requires
+        if line.startswith("protobuf")
+    ]
+    unmet = [
+        f"needs: protobuf{requirement.specifier}, for {package.name} {package.version}"
+        for package, requirement in needs
+        if protobuf
+        and requirement.marker is None
+        and not requirement.specifier.contains(protobuf.version, prereleases=True)
+    ]
+    if protobuf and unmet:
+        # Naming every package that has a bound makes the resolver honour them all.
+        names = [
+            f"{it.name}=={it.version}" for it, _ in needs if it.name.startswith(("tensorboard", "xprof"))
+        ]
+        yield Finding(
+            "protobuf-clash",
+            severity,
+            f"protobuf {protobuf.version} is outside the range that TensorBoard or TensorFlow accepts.",
+            tuple(unmet),
+            Fix(
+                "Let the installer choose one that suits them all:",
+                (advice.install(facts, ["protobuf", *dict.fromkeys(names)]),),
+            ),
+        )

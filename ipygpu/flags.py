@@ -1,0 +1,123 @@
+"""The options that the magics and the command line share, and what each set of them does."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from ipygpu.doctor import FRAMEWORK_NAMES
+from ipygpu.errors import IpygpuError
+
+if TYPE_CHECKING:
+    from ipygpu.display.screen import Notebook, Terminal
+    from ipygpu.doctor.facts.gather import Options
+    from ipygpu.doctor.repair.result import Repair
+    from ipygpu.doctor.report import Report
+    from ipygpu.doctor.survey import KernelSurvey
+
+Flags = dict[str, dict[str, Any]]
+_SWITCH = {"action": "store_true"}
+_TARGET: Flags = {
+    "--python": {
+        "metavar": "PATH",
+        "help": "an interpreter or its environment's folder, as started from here",
+    },
+    "--kernel": {"metavar": "NAME", "help": "a registered kernel, as its server would start it"},
+}
+_COMMON: Flags = {
+    "--framework": {"choices": FRAMEWORK_NAMES, "help": "only this framework"},
+    "--no-shell": {
+        **_SWITCH,
+        "help": "run neither your shell's start-up files nor conda's activation scripts",
+    },
+    "--timeout": {
+        "type": float,
+        "metavar": "SECONDS",
+        "help": "how long to wait for the driver (default: 30)",
+    },
+    "--json": {**_SWITCH, "help": "print JSON"},
+    "--markdown": {**_SWITCH, "help": "print Markdown for a bug report, without home, user and host names"},
+}
+CHECK: Flags = {
+    **_TARGET,
+    "--pid": {"type": int, "help": "a running Python process of yours, as it started"},
+    "--all-kernels": {**_SWITCH, "help": "a table of every registered kernel"},
+    "--run": {
+        **_SWITCH,
+        "help": "prove it: really run each framework in a child, within 4 times the timeout",
+    },
+    "--verbose": {**_SWITCH, "help": "show the details too"},
+    "--require-gpu": {**_SWITCH, "help": "fail unless a GPU is usable"},
+    **_COMMON,
+}
+FIX: Flags = {
+    **_TARGET,
+    "--save": {
+        **_SWITCH,
+        "help": "save a new kernel that starts repaired (implied by --python, --kernel and --name)",
+    },
+    "--name": {"help": "the saved kernel's name (default: NAME-gpu)"},
+    "--undo": {**_SWITCH, "help": "remove what --save wrote"},
+    "--dry-run": {**_SWITCH, "help": "show the plan and change nothing"},
+    **_COMMON,
+}
+
+
+def check(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) -> Report | KernelSurvey:
+    from ipygpu.doctor import checking, survey
+
+    options = _options(flags, timeout)
+    result: Report | KernelSurvey
+    if not flags.all_kernels:
+        subject = checking.choose(flags.python, flags.kernel, flags.pid)
+        result = checking.check(
+            subject,
+            options,
+            run=flags.run,
+            verbose=flags.verbose,
+            progress=lambda it: screen.progress(it._page()),
+        )
+    elif (flags.python, flags.kernel, flags.pid) == (None, None, None):
+        result = survey.survey(options, run=flags.run, progress=lambda it: screen.progress(it._page()))
+    else:
+        raise IpygpuError("--all-kernels takes no other target.")
+    _present(result, flags, screen)
+    return result
+
+
+def fix(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) -> Repair:
+    from ipygpu.doctor import repair
+
+    result = repair.fix(
+        _options(flags, timeout),
+        save=flags.save,
+        undo=flags.undo,
+        dry_run=flags.dry_run,
+        name=flags.name,
+        python=flags.python,
+        kernel=flags.kernel,
+        progress=lambda it: screen.progress(it._page()),
+    )
+    _present(result, flags, screen)
+    return result
+
+
+def _options(flags: argparse.Namespace, timeout: float) -> Options:
+    from ipygpu.doctor.checking import options_for
+
+    if flags.json and flags.markdown:
+        raise IpygpuError("Choose either --json or --markdown.")
+    return options_for(
+        flags.framework, not flags.no_shell, timeout if flags.timeout is None else flags.timeout
+    )
+
+
+def _present(
+    result: Report | KernelSurvey | Repair, flags: argparse.Namespace, screen: Notebook | Terminal
+) -> None:
+    if flags.json or flags.markdown:
+        screen.clear()
+        print(json.dumps(result.to_dict(), indent=2) if flags.json else result.to_markdown().rstrip())
+    else:
+        screen.show(result._page())

@@ -1,0 +1,1 @@
+"""The operating system: child processes, threads, files and ELF objects."""

@@ -1,0 +1,31 @@
+"""Reading files that may be absent or forbidden."""
+
+from __future__ import annotations
+
+import os
+
+
+def read_text(*parts: str) -> str:
+    """The file's text, or "" where it can't be read."""
+    try:
+        with open(os.path.join(*parts), encoding="utf-8", errors="surrogateescape") as file:
+            return file.read()
+    except (OSError, ValueError):
+        return ""
+
+
+def list_folder(*parts: str) -> list[str]:
+    """The folder's sorted entries, or none where it can't be read."""
+    try:
+        return sorted(os.listdir(os.path.join(*parts)))
+    except (OSError, ValueError):
+        return []
+
+
+def same_file(first: str, second: str) -> bool:
+    return first == second or os.path.realpath(first) == os.path.realpath(second)
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies under it, going by the names alone."""
+    return bool(folder) and (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)

@@ -1,0 +1,62 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support", "tests.truth.hearing")
+
+from tests.support import layouts, needs
+from tests.support.envs import Env
+from tests.support.lab import Lab
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--installs",
+        default="tensorflow-2.21.0",
+        help="the installs for `-m truth`, with commas between them, or `all` (see tests/truth/installs.py)",
+    )
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    """The folder that holds the stand-in's libcuda and NVML."""
+    if sys.platform != "linux":
+        needs.unavailable("the stand-in driver needs Linux")
+    needs.program("cc", "gcc")
+    folder = tmp_path_factory.mktemp("driver")
+    subprocess.run(["sh", Path(__file__).parent / "standin/build.sh", folder], check=True)
+    return folder / "lib"
+
+
+@pytest.fixture
+def lab(tmp_path, driver):
+    lab = Lab(tmp_path, driver)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="session")
+def layout(tmp_path_factory):
+    site = tmp_path_factory.mktemp("layout")
+    layouts.tensorflow(site)
+    return site
+
+
+@pytest.fixture
+def make_env(lab, layout):
+    def make(name, *, tensorflow=True):
+        env = Env.create(lab.root / name)
+        if tensorflow:
+            shutil.copytree(layout, env.site, dirs_exist_ok=True)
+        return env
+
+    return make
+
+
+@pytest.fixture
+def env(make_env):
+    """A healthy environment with TensorFlow's files, and no ipygpu. Its path is awkward on purpose."""
+    return make_env("ml é 'env'")

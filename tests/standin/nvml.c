@@ -1,0 +1,143 @@
+/* libnvidia-ml.so.1 stand-in. NVML lists every device: CUDA_VISIBLE_DEVICES is not read here. */
+#include "scenario.h"
+#include <stdint.h>
+
+enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+typedef unsigned long long u64;
+typedef uintptr_t handle; /* device index + 1 */
+typedef struct { u64 total, free, used; } memory_v1;
+typedef struct { unsigned version; u64 total, reserved, free, used; } memory_v2;
+typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } process;
+typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } pci_info;
+
+static _Atomic int refcount;
+
+static int listed(int gpu, const char *field) {
+    value v = get(gpu, "notsupported", "");
+    char *rest = v.s;
+    for (char *word; (word = strsep(&rest, ", ")); ) if (!strcmp(word, field)) return 1;
+    return 0;
+}
+static int copy(char *out, unsigned n, value v) {
+    if (strlen(v.s) >= n) return INSUFFICIENT_SIZE;
+    strcpy(out, v.s);
+    return OK;
+}
+
+#define READY() do { TRACE("%s", __func__); if (!refcount) return UNINITIALIZED; } while (0)
+#define DEVICE(field) READY(); int gpu = (int)h - 1, error; \
+    if (gpu < 0 || gpu >= gpu_count()) return INVALID_ARGUMENT; \
+    if ((error = num(gpu, "error", "0"))) return error; \
+    if (listed(gpu, field)) return NOT_SUPPORTED
+
+int nvmlInitWithFlags(unsigned flags) {
+    misbehave("nvmlinit_ms", "nvmlinit");
+    int error = num(-1, "nvmlinit", "0");
+    TRACE("nvmlInit(%u) -> %d", flags, error);
+    if (!error) refcount++;
+    return error;
+}
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlInit(void) { return nvmlInitWithFlags(0); }
+int nvmlShutdown(void) { READY(); refcount--; return OK; }
+const char *nvmlErrorString(int code) { return code ? "Stand-in NVML error" : "Success"; }
+
+int nvmlSystemGetDriverVersion(char *s, unsigned n) { READY(); return copy(s, n, get(-1, "driver", "580.65.06")); }
+int nvmlSystemGetNVMLVersion(char *s, unsigned n) {
+    snprintf(s, n, "%d.%s", cuda_version() / 1000, get(-1, "driver", "580.65.06").s);
+    return OK;
+}
+int nvmlSystemGetCudaDriverVersion(int *v) { *v = cuda_version(); return OK; }
+int nvmlSystemGetCudaDriverVersion_v2(int *v) { return nvmlSystemGetCudaDriverVersion(v); }
+int nvmlSystemGetProcessName(unsigned pid, char *s, unsigned n) {
+    char path[32];
+    value name = {""};
+    READY();
+    snprintf(path, sizeof path, "/proc/%u/cmdline", pid);
+    FILE *f = fopen(path, "r");
+    if (!f) return NOT_FOUND;
+    name.s[fread(name.s, 1, sizeof name.s - 1, f)] = 0;
+    fclose(f);
+    snprintf(s, n, "%s", name.s);
+    return OK;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *n) { READY(); *n = gpu_count(); return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned i, handle *h) {
+    READY();
+    if (i >= (unsigned)gpu_count()) return INVALID_ARGUMENT;
+    *h = i + 1;
+    return OK;
+}
+int nvmlDeviceGetHandleByUUID(const char *uuid, handle *h) {
+    READY();
+    for (int i = 0; i < gpu_count(); i++) if (!strcmp(gpu_uuid(i).s, uuid)) { *h = i + 1; return OK; }
+    return NOT_FOUND;
+}
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, handle *h) {
+    unsigned bus;
+    return sscanf(id, "%*x:%x", &bus) == 1 ? nvmlDeviceGetHandleByIndex_v2(bus - 1, h) : INVALID_ARGUMENT;
+}
+
+int nvmlDeviceGetIndex(handle h, unsigned *i) { DEVICE("index"); *i = gpu; return OK; }
+int nvmlDeviceGetName(handle h, char *s, unsigned n) { DEVICE("name"); return copy(s, n, gpu_name(gpu)); }
+int nvmlDeviceGetUUID(handle h, char *s, unsigned n) { DEVICE("uuid"); return copy(s, n, gpu_uuid(gpu)); }
+int nvmlDeviceGetCudaComputeCapability(handle h, int *a, int *b) { DEVICE("cc"); gpu_cc(gpu, a, b); return OK; }
+int nvmlDeviceGetPciInfo_v3(handle h, pci_info *p) {
+    DEVICE("pci");
+    *p = (pci_info){ .bus = gpu + 1, .id = 0x10de };
+    snprintf(p->legacy, sizeof p->legacy, "0000:%02X:00.0", (unsigned char)p->bus);
+    snprintf(p->bus_id, sizeof p->bus_id, "00000000:%02X:00.0", p->bus);
+    return OK;
+}
+int nvmlDeviceGetMemoryInfo(handle h, memory_v1 *m) {
+    DEVICE("memory");
+    u64 total = gpu_total(gpu), used = gpu_used(gpu);
+    *m = (memory_v1){ total, total - used, used };
+    return OK;
+}
+int nvmlDeviceGetMemoryInfo_v2(handle h, memory_v2 *m) {
+    memory_v1 v1;
+    int error = nvmlDeviceGetMemoryInfo(h, &v1);
+    if (!error) *m = (memory_v2){ m->version, v1.total, 0, v1.free, v1.used };
+    return error;
+}
+int nvmlDeviceGetUtilizationRates(handle h, unsigned *u) { DEVICE("util"); u[0] = u[1] = num(gpu, "util", "0"); return OK; }
+int nvmlDeviceGetTemperature(handle h, int sensor, unsigned *t) { DEVICE("temp"); (void)sensor; *t = num(gpu, "temp", "35"); return OK; }
+int nvmlDeviceGetTemperatureV(handle h, unsigned *t) { return nvmlDeviceGetTemperature(h, t[1], t + 2); }
+int nvmlDeviceIsMigDeviceHandle(handle h, unsigned *is) { DEVICE("mig"); *is = 0; return OK; }
+
+#define NUMBER(fn, field, fallback) \
+    int nvmlDeviceGet##fn(handle h, unsigned *v) { DEVICE(field); *v = num(gpu, field, fallback); return OK; }
+NUMBER(FanSpeed, "fan", "30") NUMBER(PowerUsage, "power_mw", "50000") NUMBER(ComputeMode, "compute_mode", "0")
+NUMBER(EnforcedPowerLimit, "limit_mw", "250000") NUMBER(PowerManagementLimit, "limit_mw", "250000")
+NUMBER(PerformanceState, "pstate", "0") NUMBER(PersistenceMode, "persistence", "1")
+
+/* procs=PID:MIB,...  PID may be "self" or "parent"; MIB may be "na". */
+int nvmlDeviceGetComputeRunningProcesses_v3(handle h, unsigned *n, process *out) {
+    DEVICE("procs");
+    value v = get(gpu, "procs", "");
+    unsigned room = out ? *n : 0;
+    char *rest = v.s, pid[16], mib[16];
+    *n = 0;
+    for (char *entry; (entry = strsep(&rest, ",")); ) {
+        if (sscanf(entry, " %15[^:]:%15s", pid, mib) != 2 || ++*n > room) continue;
+        out[*n - 1] = (process){ !strcmp(pid, "self") ? getpid() : !strcmp(pid, "parent") ? getppid() : atoi(pid),
+                                 !strcmp(mib, "na") ? ~0ULL : atol(mib) * MIB, ~0u, ~0u };
+    }
+    return *n > room ? INSUFFICIENT_SIZE : OK;
+}
+int nvmlDeviceGetComputeRunningProcesses_v2(handle h, unsigned *n, process *out) {
+    return nvmlDeviceGetComputeRunningProcesses_v3(h, n, out);
+}
+#define NO_PROCESSES(fn) int nvmlDeviceGet##fn(handle h, unsigned *n) { DEVICE("procs"); *n = 0; return OK; }
+NO_PROCESSES(GraphicsRunningProcesses_v2) NO_PROCESSES(GraphicsRunningProcesses_v3)
+NO_PROCESSES(MPSComputeRunningProcesses_v2) NO_PROCESSES(MPSComputeRunningProcesses_v3)
+
+#define NEVER(fn) int nvmlDeviceGet##fn(void) { READY(); return NOT_SUPPORTED; }
+NEVER(BAR1MemoryInfo) NEVER(ClockInfo) NEVER(ComputeInstanceId) NEVER(ConfComputeMemSizeInfo)
+NEVER(DecoderUtilization) NEVER(DisplayActive) NEVER(DisplayMode) NEVER(DriverModel) NEVER(DriverModel_v2)
+NEVER(EncoderUtilization) NEVER(FieldValues) NEVER(GpuFabricInfoV) NEVER(GpuInstanceId) NEVER(MaxClockInfo)
+NEVER(MaxMigDeviceCount) NEVER(MaxPcieLinkGeneration) NEVER(MaxPcieLinkWidth) NEVER(MigDeviceHandleByIndex)
+NEVER(MigMode) NEVER(NvLinkState) NEVER(NvLinkVersion) NEVER(PcieThroughput) NEVER(ProcessUtilization)
+NEVER(RunningProcessDetailList) NEVER(Serial) NEVER(TotalEccErrors) NEVER(CurrPcieLinkGeneration) NEVER(CurrPcieLinkWidth)

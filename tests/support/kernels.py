@@ -1,0 +1,105 @@
+"""Real kernels. Run as a script, this file is the process that stands where a Jupyter server would."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+
+from jupyter_client import BlockingKernelClient, KernelManager
+
+
+@dataclass
+class Cell:
+    messages: list = field(default_factory=list)
+    reply: dict = field(default_factory=dict)
+
+    def of(self, *kinds):
+        return [message["content"] for message in self.messages if message["msg_type"] in kinds]
+
+    def stream(self, name):
+        return "".join(content["text"] for content in self.of("stream") if content["name"] == name)
+
+    @property
+    def displays(self):
+        return [content["data"] for content in self.of("display_data", "update_display_data")]
+
+    @property
+    def text(self):
+        """The last thing displayed, with its line breaks undone."""
+        return " ".join(self.displays[-1]["text/plain"].split())
+
+
+class Kernel:
+    def __init__(self, name, env, cwd):
+        self._server = subprocess.Popen(
+            [sys.executable, "-I", __file__, name],
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self._client = None
+        self._connect()
+
+    def _connect(self):
+        if self._client:
+            self._client.stop_channels()
+        started = json.loads(self._server.stdout.readline())
+        self.pid = started["pid"]
+        self._client = BlockingKernelClient(connection_file=started["file"])
+        self._client.load_connection_file()
+        self._client.start_channels()
+        self._client.wait_for_ready(60)
+
+    def run(self, code, *, ok=True, interrupt_on=None):
+        """`interrupt_on` is a kind of message, at the first of which the kernel is interrupted."""
+        cell = Cell()
+
+        def keep(message):
+            cell.messages.append(message | {"received": time.monotonic()})
+            if message["msg_type"] == interrupt_on and len(cell.of(interrupt_on)) == 1:
+                print("interrupt", file=self._server.stdin, flush=True)
+
+        cell.reply = self._client.execute_interactive(
+            code, output_hook=keep, timeout=240, stop_on_error=False
+        )["content"]
+        assert (cell.reply["status"] == "ok") == ok, (cell.reply.get("evalue"), cell.stream("stderr"))
+        return cell
+
+    def value(self, expression):
+        cell = self.run(f"print('value:', __import__('json').dumps({expression}))")
+        return json.loads(cell.stream("stdout").rpartition("value:")[2])
+
+    def json(self, magic):
+        return json.loads(self.run(f"{magic} --json").stream("stdout"))
+
+    def restart(self):
+        print("restart", file=self._server.stdin, flush=True)
+        self._connect()
+
+    def stop(self):
+        self._client.stop_channels()
+        self._server.communicate()
+
+
+def serve(name):
+    manager = KernelManager(kernel_name=name)
+    manager.start_kernel(stdout=subprocess.DEVNULL)
+
+    def announce():
+        print(json.dumps({"file": manager.connection_file, "pid": manager.provisioner.pid}), flush=True)
+
+    announce()
+    for command in sys.stdin:
+        if command.strip() == "interrupt":
+            manager.interrupt_kernel()
+        else:
+            manager.restart_kernel(now=True)
+            announce()
+    manager.shutdown_kernel(now=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

@@ -1,0 +1,17 @@
+"""Programs that some tests need. Without one they skip and say how to get it; in CI they fail."""
+
+import os
+import shutil
+
+import pytest
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(name, package=None):
+    path = shutil.which(name)
+    if path is None:
+        unavailable(f"needs {name}: install {package or name} with your system's package manager")
+    return path

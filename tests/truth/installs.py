@@ -1,0 +1,86 @@
+"""Real CUDA builds of the frameworks. Each takes gigabytes, and is kept in a cache between runs."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import needs
+from tests.support.envs import Env
+
+CACHE = Path(os.environ.get("IPYGPU_TRUTH_CACHE") or Path.home() / ".cache/ipygpu-truth")
+_CUDA_11 = [
+    f"nvidia-{name}-cu11"
+    for name in ("cuda-runtime", "cufft", "curand", "cusolver", "cusparse", "cuda-cupti", "cuda-nvcc")
+]
+# The Python that each needs, where it is not the one that runs the tests.
+WHEELS = {
+    "tensorflow-2.10.1": (
+        "3.10",
+        ["tensorflow==2.10.1", "numpy<2", "nvidia-cudnn-cu11==8.6.0.163", *_CUDA_11],
+    ),
+    "tensorflow-2.16.1": ("3.11", ["tensorflow[and-cuda]==2.16.1"]),
+    "tensorflow-2.19.1": ("3.11", ["tensorflow[and-cuda]==2.19.1"]),
+    "tensorflow-2.21.0": (None, ["tensorflow[and-cuda]==2.21.0"]),
+    "tensorflow-2.22.0": (None, ["tensorflow[and-cuda]==2.22.0"]),
+    "torch-2.14.1": (None, ["torch==2.14.1"]),
+    "jax-0.10.2": (None, ["jax[cuda12]==0.10.2"]),
+}
+CONDA = {"tensorflow-conda-2.14.0": ["tensorflow-base=2.14.0=cuda118py311*", "numpy<2"]}
+NAMES = [*WHEELS, *CONDA]
+
+
+def chosen(config):
+    option = config.getoption("--installs")
+    names = NAMES if option == "all" else option.split(",")
+    assert set(names) <= set(NAMES), f"--installs takes: {', '.join(NAMES)}"
+    return names
+
+
+def cached(name, build):
+    """The environment `name`, made by `build(prefix)` unless an earlier run finished making it."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    prefix = CACHE / name
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            build(prefix)
+            (prefix / "complete").touch()
+    return Env(prefix)
+
+
+def with_uv(prefix, python, requirements):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run(
+        [*uv, "venv", "--allow-existing", "--python", python or sys.executable, prefix], check=True
+    )
+    subprocess.run(
+        [*uv, "pip", "install", "--compile-bytecode", "--python", prefix, *requirements], check=True
+    )
+
+
+def with_conda(prefix, specs):
+    command = [
+        needs.program("micromamba"),
+        "create",
+        "--quiet",
+        "--yes",
+        "-c",
+        "conda-forge",
+        "--prefix",
+        prefix,
+    ]
+    subprocess.run([*command, *specs], env=os.environ | {"CONDA_OVERRIDE_CUDA": "11.8"}, check=True)
+
+
+def get(name):
+    if name in CONDA:
+        return cached(name, lambda prefix: with_conda(prefix, CONDA[name]))
+    return cached(name, lambda prefix: with_uv(prefix, *WHEELS[name]))
+
+
+def clone(env, prefix):
+    """Hard links make this take a second."""
+    subprocess.run(["cp", "-al", env.prefix, prefix], check=True)
+    return Env(prefix)
