@@ -30,7 +30,6 @@ def _takes(options: flags.Flags) -> Callable[[Method], Method]:
     def decorate(method: Method) -> Method:
         for flag, settings in reversed(options.items()):
             magic_arguments.argument(flag, **settings)(method)
-        magic_arguments.kwds(allow_abbrev=False)(method)
         magic_arguments.magic_arguments()(method)
         return method
 
@@ -44,6 +43,7 @@ def _parse(magic: Any, line: str) -> argparse.Namespace:
     except ValueError as error:
         raise UsageError(f"{error}.") from None
     before_comment = words[: words.index("#")] if "#" in words else words
+    magic.parser.allow_abbrev = False  # or a new flag could break a notebook that shortens an old one
     options: argparse.Namespace = magic.parser.parse_args(before_comment)
     return options
 

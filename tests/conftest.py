@@ -1,3 +1,4 @@
+import collections
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,22 @@ def pytest_addoption(parser):
         default="tensorflow-2.21.0",
         help="the installs for `-m truth`, with commas between them, or `all` (see tests/truth/installs.py)",
     )
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The ground-truth tally. It is here because xdist's controller loads no deeper conftest."""
+    tally = collections.Counter()
+    for outcome in ("passed", "failed"):
+        for report in terminalreporter.stats.get(outcome, []):
+            facts = dict(report.user_properties)
+            if "judge" in facts:
+                tally[facts["install"], f"judged by {facts['judge']}", outcome] += 1
+            if facts.get("repaired"):
+                tally[facts["install"], "repairs confirmed", outcome] += 1
+    for (install, what, outcome), number in sorted(tally.items()):
+        terminalreporter.write_line(
+            f"{install}: {number} {what} ({'agree' if outcome == 'passed' else 'DISAGREE'})"
+        )
 
 
 @pytest.fixture(scope="session")

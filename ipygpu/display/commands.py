@@ -46,7 +46,7 @@ def prepend(name: str, folders: Sequence[str], shell: str) -> str:
         return f"{assign(name, ';'.join([*folders, '']), shell)} + $env:{name}"
     line = assign(name, ":".join(folders), shell)
     if shell == "fish":
-        return f"{line} ${name}"
+        return f"set -gx {name} (string join : -- {quote(':'.join(folders), shell)} ${name})"
     if shell in _C_SHELLS:  # here, naming a variable that is not set is an error
         return f"{line}\"`printenv {name} | sed 's/^./:&/'`\""
     return f'{line}"${{{name}:+:${name}}}"'

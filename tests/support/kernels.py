@@ -80,8 +80,9 @@ class Kernel:
         self._connect()
 
     def stop(self):
-        self._client.stop_channels()
-        self._server.communicate()
+        if self._server.returncode is None:
+            self._client.stop_channels()
+            self._server.communicate()
 
 
 def serve(name):

@@ -1,5 +1,6 @@
-import collections
+import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -42,16 +43,17 @@ def court(lab, env, install, record_property):
     return Hearing(lab, env, install, record_property)
 
 
-def pytest_terminal_summary(terminalreporter):
-    tally = collections.Counter()
-    for outcome in ("passed", "failed"):
-        for report in terminalreporter.stats.get(outcome, []):
-            facts = dict(report.user_properties)
-            if "judge" in facts:
-                tally[facts["install"], f"judged by {facts['judge']}", outcome] += 1
-            if facts.get("repaired"):
-                tally[facts["install"], "repairs confirmed", outcome] += 1
-    for (install, what, outcome), number in sorted(tally.items()):
-        terminalreporter.write_line(
-            f"{install}: {number} {what} ({'agree' if outcome == 'passed' else 'DISAGREE'})"
+@pytest.fixture
+def no_system_toolkit(court):
+    """Hide /usr/local/cuda from this test's processes alone."""
+    if os.path.isdir("/usr/local/cuda"):
+        if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
+            pytest.skip("needs `unshare -rm` to hide the system's CUDA toolkit")
+        court.wrapper = (
+            "unshare",
+            "-rm",
+            "sh",
+            "-c",
+            'mount -t tmpfs none /usr/local/cuda/ && exec "$@"',
+            "sh",
         )

@@ -1,7 +1,6 @@
 """Broken and healthy installs of real TensorFlow. Each case names its judge."""
 
 import os
-import subprocess
 
 import pytest
 
@@ -33,22 +32,6 @@ def toolkit(root):
     layouts.write(root / "nvvm/libdevice/libdevice.10.bc", "")
     layouts.ptxas(root / "bin", "12.4.131")
     return root
-
-
-@pytest.fixture
-def no_system_toolkit(court):
-    """Hide /usr/local/cuda from this test's processes alone."""
-    if os.path.isdir("/usr/local/cuda"):
-        if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
-            pytest.skip("needs `unshare -rm` to hide the system's CUDA toolkit")
-        court.wrapper = (
-            "unshare",
-            "-rm",
-            "sh",
-            "-c",
-            'mount -t tmpfs none /usr/local/cuda/ && exec "$@"',
-            "sh",
-        )
 
 
 def test_as_shipped(court, install):

@@ -55,7 +55,7 @@ class _Process:
                 break
         if request.role != "preload":
             for lookup in _outcome(attempts):
-                if stem_of(lookup.soname) or not lookup.ok:
+                if stem_of(lookup.soname) or lookup.needs or not lookup.ok:
                     self._record(lookup)
 
     def _attempt(self, name: str, asker: elf.Linkage | None, request: Request) -> list[Lookup]:
@@ -110,25 +110,23 @@ class _Process:
 
     def bind(self) -> None:
         """A library that was built against a newer neighbour is found, and then fails on a symbol."""
-        fresh = {
-            it.path: it for it in self.lookups.values() if it.ok and not it.mapped and stem_of(it.soname)
-        }
-        if any(lookup.needs for lookup in fresh.values()):
-            paths = [path for name, path in self.loaded.items() if self._is_linked(name)]
-            errors = self.loader.open([], None, self._present(paths), bind=True).errors
-            for path, error in errors.items():
+        if not all(lookup.ok for lookup in self.lookups.values() if lookup.needed_by):
+            return
+        fresh = {it.path: it for it in self.lookups.values() if it.ok and it.needs and not it.mapped}
+        if fresh:
+            needed = [self.loaded.get(soname) for lookup in fresh.values() for soname in lookup.needs]
+            paths = self._present(dict.fromkeys(filter(None, [*needed, *fresh])))
+            for path, error in self.loader.open([], None, paths, bind=True).errors.items():
                 if path in fresh:
-                    self.lookups[fresh[path].soname] = replace(fresh[path], error=error)
-
-    def _is_linked(self, soname: str) -> bool:
-        lookup = self.lookups.get(soname)
-        return bool(lookup and lookup.needs) or any(soname in it.needs for it in self.lookups.values())
+                    self.lookups[fresh[path].soname] = _blaming(fresh[path], error)
 
     def _record(self, lookup: Lookup) -> None:
+        earlier = self.lookups.get(lookup.soname, lookup)
         # A failure stands even if a later request finds the file: what needed it has failed by then.
-        earlier = self.lookups.get(lookup.soname)
-        if earlier is None or (earlier.ok and not lookup.ok):
-            self.lookups[lookup.soname] = lookup
+        kept = lookup if earlier.ok and not lookup.ok else earlier
+        if lookup.role == "required" != earlier.role:
+            kept = replace(kept if kept.ok == lookup.ok else lookup, role="required", read_at=lookup.read_at)
+        self.lookups[lookup.soname] = kept
 
     def _present(self, paths: Iterable[str]) -> list[str]:
         return [
@@ -165,6 +163,12 @@ _C_RUNTIME = (
 )
 
 
+def _blaming(lookup: Lookup, error: str) -> Lookup:
+    """NVIDIA's symbols start with their library's name, which narrows the needs to the one at fault."""
+    named = tuple(name for name in lookup.needs if (stem_of(name) or name).lower() in error.lower())
+    return replace(lookup, error=error, needs=named or lookup.needs)
+
+
 def _outcome(attempts: list[list[Lookup]]) -> list[Lookup]:
     """An unversioned fallback counts only if it leads to the major version that was asked for."""
     first, last = attempts[0], attempts[-1]
@@ -173,4 +177,5 @@ def _outcome(attempts: list[list[Lookup]]) -> list[Lookup]:
     actual = soname_of(last[0].path or "")
     if major_of(actual) in (None, major_of(first[0].soname)):
         return [replace(last[0], soname=first[0].soname), *last[1:]]
-    return [replace(first[0], substitute=os.path.realpath(last[0].path or "")), *first[1:]]
+    # The framework starts with it, and only its profiler fails.
+    return [replace(first[0], role="profiler", substitute=os.path.realpath(last[0].path or "")), *first[1:]]

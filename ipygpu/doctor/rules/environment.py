@@ -208,7 +208,8 @@ def commands(facts: Facts) -> Iterator[Finding]:
     is_environment = (
         facts.interpreter.prefix != facts.interpreter.base_prefix or facts.interpreter.manager != "pip"
     )
-    if not (facts.target.is_kernel and is_environment):
+    is_first = facts.now.get("PATH", "").split(os.pathsep)[0] == own
+    if is_first or not (facts.target.is_kernel and is_environment):
         return
     if "python" in strays or ("pip" in strays and "pip" in facts.interpreter.modules):
         yield Finding(

@@ -1,0 +1,80 @@
+import getpass
+import platform
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from ipygpu.display import commands, html, markdown, text
+from ipygpu.display.findings import Finding, Fix
+from ipygpu.display.page import Code, Mark, Page, Table
+from tests.support import needs
+
+NASTY = "<script>x</script> ``` *b* [a](http://e) | $HOME\\ & \"q\" 'r' !! {é}"
+
+
+def page_of(words):
+    finding = Finding("a-code", "error", words, (f"label: {words}",), Fix(words, (words,)))
+    table = Table(words, ("", words), ((words, words),))
+    mark = Mark("error", words)
+    return Page(
+        mark, words, (mark,), (Code(words, (words,)),), (finding,), (table,), (mark,), (table,), expanded=True
+    )
+
+
+class Parsed(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize(
+    "render",
+    [html.render, lambda page: MarkdownIt().enable("table").render(markdown.render(page))],
+    ids=["html", "markdown"],
+)
+def test_values_add_no_markup(render):
+    nasty, plain = Parsed(render(page_of(NASTY))), Parsed(render(page_of("PLAIN")))
+    assert nasty.tags == plain.tags
+    assert nasty.text.count(NASTY) == plain.text.count("PLAIN") == 18
+
+
+@pytest.mark.parametrize("render", [html.render, markdown.render, text.render])
+def test_control_characters_and_undecodable_bytes_are_shown_as_escapes(render):
+    shown = render(page_of("a\x1b[2Jb\udcffc"))
+    assert "\x1b" not in shown
+    assert b"x1b" in shown.encode()
+
+
+def test_markdown_takes_out_home_user_and_host(monkeypatch):
+    monkeypatch.setenv("HOME", "/data/people/zq7")
+    monkeypatch.setattr(getpass, "getuser", lambda: "zq7")
+    monkeypatch.setattr(platform, "node", lambda: "node-41.lab.example")
+    shown = markdown.render(
+        page_of("/data/people/zq7/envs /scratch/zq7_env /home/other9/x NODE-41 node-41.lab.example")
+    )
+    assert "~/envs /scratch/<user>_env /home/<user>/x <host> <host>" in shown
+    assert not any(name in shown.lower() for name in ("zq7", "other9", "node-41", "lab.example", "people"))
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish", "tcsh"])
+@pytest.mark.parametrize("before", [None, "/was here"])
+def test_commands_survive_the_real_shell(lab, shell, before):
+    value = NASTY.replace("http:", "")
+    lines = [
+        commands.command(["printf", "%s\\n", value, "=ls", "a>=1,<2"], shell),
+        commands.assign("ONE", value, shell),
+        commands.prepend("MANY", [value, "/b"], shell),
+        commands.unset("LANG", shell),
+        "/usr/bin/printenv ONE MANY LANG",
+    ]
+    (lab.work / "script").write_text("\n".join(lines) + "\n")
+    printed = lab.run(needs.program(shell), "script", MANY=before).stdout.splitlines()
+    assert printed == [value, "=ls", "a>=1,<2", value, ":".join(filter(None, [value, "/b", before]))]

@@ -1,0 +1,96 @@
+"""Facts written by hand, for the machines and faults that can't be made here."""
+
+import dataclasses
+import types
+import typing
+from dataclasses import replace
+
+from ipygpu.doctor.model import (
+    Build,
+    Device,
+    DriverAnswer,
+    Facts,
+    Host,
+    Install,
+    Interpreter,
+    Lookup,
+    Package,
+    Target,
+)
+
+GIB = 2**30
+PREFIX = "/envs/ml"
+SITE = f"{PREFIX}/lib/python3.12/site-packages"
+GPU = Device("NVIDIA A100", "GPU-1", 80, 108, memory_total=40 * GIB, memory_used=0, compute_mode=0)
+NOT_LOADED = DriverAnswer(False, load_error="libcuda.so.1: cannot open shared object file")
+
+
+def package(name, version, installer="pip", requires=()):
+    return Package(name, version, f"{SITE}/{name}-{version}.dist-info", installer, requires)
+
+
+def install(name="tensorflow", version="2.21.0", *, installer="pip", build=None, **changes):
+    fields = {"has_cuda": True, "cuda": (12, 5), "cudnn": (9, 3), "binaries": (60, 70, 80, 90), "ptx": (90,)}
+    packages = (package(name, version, installer),)
+    made = Build(
+        name, version, f"{SITE}/{name}", **{"needs_avx": True, "packages": packages} | fields | (build or {})
+    )
+    lookups = (
+        (Lookup("libcudnn.so.9", path=f"{SITE}/nvidia/cudnn/lib/libcudnn.so.9"),) if made.has_cuda else None
+    )
+    return Install(made, **{"lookups": lookups, "cudnn": (9, 10, 0)} | changes)
+
+
+def facts(*installs, variables=None, host=None, cuda=None, nvml=None, gpus=(GPU,), **changes):
+    """A healthy kernel, but for what is given. `host`, `cuda` and `nvml` are changes, or whole answers."""
+    answer = DriverAnswer(True, "/usr/lib/libcuda.so.580.65.06", None, 0, "580.65.06", (13, 0), tuple(gpus))
+    machine = Host(
+        shell="bash",
+        gpu_vendors=("NVIDIA",),
+        module_version="580.65.06",
+        device_files=("/dev/nvidia0", "/dev/nvidiactl"),
+        profiling_admin_only=True,
+        has_avx=True,
+        cpus=16,
+        usable_cpus=16,
+        memory_available=32 * GIB,
+        shm_size=16 * GIB,
+    )
+    base = Facts(
+        Target("this", "/notebooks", is_kernel=True, pid=7),
+        Interpreter(f"{PREFIX}/bin/python", PREFIX, "/usr", "3.12.1", (SITE,)),
+        variables={"started": variables or {}},
+        installs={it.build.name: it for it in installs or [install()]},
+        driver_lookups=(Lookup("libcuda.so.1", path="/usr/lib/libcuda.so.1"),),
+        host=replace(machine, **host or {}),
+        cuda=cuda if isinstance(cuda, DriverAnswer) else replace(answer, **cuda or {}),
+        nvml=nvml if isinstance(nvml, DriverAnswer) else replace(answer, **nvml or {}),
+    )
+    return replace(base, **changes)
+
+
+def cuinit(status, path="/usr/lib/libcuda.so.580.65.06", **changes):
+    return facts(cuda={"status": status, "devices": (), "path": path}, **changes)
+
+
+def driverless(**host):
+    """No driver answers. The PCI bus has an NVIDIA card unless `gpu_vendors` says otherwise."""
+    host = {"module_version": None, "device_files": ()} | host
+    return facts(cuda=NOT_LOADED, nvml=NOT_LOADED, driver_lookups=(Lookup("libcuda.so.1"),), host=host)
+
+
+def replay(value, kind=Facts):
+    """The facts of a report's JSON, as objects again."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if value is None:
+        return None
+    if origin in (types.UnionType, typing.Union):
+        return replay(value, arguments[0])
+    if dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return kind(**{name: replay(item, hints[name]) for name, item in value.items()})
+    if origin is tuple:
+        return tuple(replay(item, arguments[0]) for item in value)
+    if origin is dict:
+        return {name: replay(item, arguments[1]) for name, item in value.items()}
+    return value
