@@ -51,24 +51,18 @@ def first_glimpse(lab):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--all-frameworks", action="store_true", help="with CUDA builds of all three installed"
-    )
+    parser.add_argument("--all-frameworks", action="store_true", help="with CUDA builds of all three installed")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     if options.all_frameworks:
-        source = installs.cached(
-            "all-frameworks", lambda prefix: installs.with_uv(prefix, None, ALL_FRAMEWORKS)
-        )
+        source = installs.cached("all-frameworks", lambda prefix: installs.with_uv(prefix, None, ALL_FRAMEWORKS))
     else:
         source = installs.get("tensorflow-2.21.0")
     compileall.compile_dir(Path(ipygpu.__file__).parent, quiet=1)
 
     with tempfile.TemporaryDirectory(dir=installs.CACHE) as folder:
         root = Path(folder)
-        subprocess.run(
-            ["sh", Path(__file__).parents[1] / "tests/standin/build.sh", root / "driver"], check=True
-        )
+        subprocess.run(["sh", Path(__file__).parents[1] / "tests/standin/build.sh", root / "driver"], check=True)
         lab = Lab(root, root / "driver/lib")
         lab.register("ml", installs.clone(source, root / "ml").with_ipygpu().python)
         try:

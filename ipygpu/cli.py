@@ -18,18 +18,14 @@ _STATUSES = "Exit status: 0 with no errors, 1 with errors, 2 when it could not b
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="ipygpu", description="Find out why Python can't use the GPU, and repair it."
-    )
+    parser = argparse.ArgumentParser(prog="ipygpu", description="Find out why Python can't use the GPU, and repair it.")
     parser.add_argument("--version", action="version", version=f"ipygpu {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose, options in (
         ("check", "say why a Python or a kernel can't use the GPU", flags.CHECK),
         ("fix", "save a new kernel that starts repaired", flags.FIX),
     ):
-        command = commands.add_parser(
-            name, help=purpose, description=purpose, epilog=_STATUSES, allow_abbrev=False
-        )
+        command = commands.add_parser(name, help=purpose, description=purpose, epilog=_STATUSES, allow_abbrev=False)
         for flag, settings in options.items():
             command.add_argument(flag, **settings)
     return parser

@@ -108,14 +108,10 @@ def _options(flags: argparse.Namespace, timeout: float) -> Options:
 
     if flags.json and flags.markdown:
         raise IpygpuError("Choose either --json or --markdown.")
-    return options_for(
-        flags.framework, not flags.no_shell, timeout if flags.timeout is None else flags.timeout
-    )
+    return options_for(flags.framework, not flags.no_shell, timeout if flags.timeout is None else flags.timeout)
 
 
-def _present(
-    result: Report | KernelSurvey | Repair, flags: argparse.Namespace, screen: Notebook | Terminal
-) -> None:
+def _present(result: Report | KernelSurvey | Repair, flags: argparse.Namespace, screen: Notebook | Terminal) -> None:
     if flags.json or flags.markdown:
         screen.clear()
         print(json.dumps(result.to_dict(), indent=2) if flags.json else result.to_markdown().rstrip())

@@ -50,12 +50,8 @@ def _parse(magic: Any, line: str) -> argparse.Namespace:
 
 @magics_class
 class GpuMagics(Magics):
-    error_notes = Bool(True, help="Add a note with the likely cause under a GPU error's traceback.").tag(
-        config=True
-    )
-    timeout = Float(DEFAULT_TIMEOUT, help="Seconds to wait for the driver, unless --timeout is given.").tag(
-        config=True
-    )
+    error_notes = Bool(True, help="Add a note with the likely cause under a GPU error's traceback.").tag(config=True)
+    timeout = Float(DEFAULT_TIMEOUT, help="Seconds to wait for the driver, unless --timeout is given.").tag(config=True)
 
     @_takes(flags.CHECK)
     @line_magic

@@ -32,9 +32,7 @@ def pytest_terminal_summary(terminalreporter):
             if facts.get("repaired"):
                 tally[facts["install"], "repairs confirmed", outcome] += 1
     for (install, what, outcome), number in sorted(tally.items()):
-        terminalreporter.write_line(
-            f"{install}: {number} {what} ({'agree' if outcome == 'passed' else 'DISAGREE'})"
-        )
+        terminalreporter.write_line(f"{install}: {number} {what} ({'agree' if outcome == 'passed' else 'DISAGREE'})")
 
 
 @pytest.fixture(scope="session")

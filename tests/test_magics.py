@@ -23,11 +23,7 @@ def test_it_shows_one_output_and_touches_nothing(lab, env):
     assert "ran your bash start-up files" in cell.text
     assert kernel.value("[dict(os.environ), sys.path]") == before
     assert kernel.value("[Out, 'tensorflow' in sys.modules]") == [{}, False]
-    assert not [
-        it.path
-        for it in psutil.Process(kernel.pid).memory_maps()
-        if "libcu" in it.path or "nvidia" in it.path
-    ]
+    assert not [it.path for it in psutil.Process(kernel.pid).memory_maps() if "libcu" in it.path or "nvidia" in it.path]
     assert psutil.Process(kernel.pid).children() == list(lab.temporary.glob("ipygpu*")) == []
 
 
@@ -40,9 +36,11 @@ def test_the_python_api_returns_the_same_report(lab, env):
     kernel = lab.kernel_in(env)
     (result,) = kernel.run("import ipygpu; report = ipygpu.check(); report").of("execute_result")
     assert result["data"] == kernel.run("%gpucheck").displays[-1]
-    assert kernel.value(
-        "[report.verdict, report.frameworks['tensorflow'].gpu, isinstance(report, ipygpu.Report)]"
-    ) == ["ok", "ready", True]
+    assert kernel.value("[report.verdict, report.frameworks['tensorflow'].gpu, isinstance(report, ipygpu.Report)]") == [
+        "ok",
+        "ready",
+        True,
+    ]
 
 
 def test_the_library_path_set_in_a_cell_is_too_late(lab, env):
@@ -114,9 +112,7 @@ def test_an_interrupt_leaves_no_traceback_and_no_child(lab, env):
 def test_arguments_and_their_errors(lab, env, make_env):
     kernel = lab.kernel_in(env)
     other = make_env("with space")
-    assert kernel.json(f'%gpucheck --python "{other.python}"')["facts"]["interpreter"]["prefix"] == str(
-        other.prefix
-    )
+    assert kernel.json(f'%gpucheck --python "{other.python}"')["facts"]["interpreter"]["prefix"] == str(other.prefix)
     assert "libcufft.so.11" in kernel.run("%gpucheck --verbose  # a comment").text
     for line in (
         "--bogus",

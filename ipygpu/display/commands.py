@@ -34,9 +34,7 @@ def assign(name: str, value: str, shell: str) -> str:
 
 
 def unset(name: str, shell: str) -> str:
-    forms = {"fish": "set -e {}", "powershell": "Remove-Item Env:{}"} | dict.fromkeys(
-        _C_SHELLS, "unsetenv {}"
-    )
+    forms = {"fish": "set -e {}", "powershell": "Remove-Item Env:{}"} | dict.fromkeys(_C_SHELLS, "unsetenv {}")
     return forms.get(shell, "unset {}").format(name)
 
 

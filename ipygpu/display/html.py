@@ -11,7 +11,7 @@ from ipygpu.display.page import SYMBOLS, Page, evidence_rows, for_display
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(os.path.dirname(__file__)),
         autoescape=True,
@@ -23,4 +23,4 @@ def _template() -> jinja2.Template:
 
 
 def render(page: Page) -> str:
-    return _template().render(page=for_display(page), symbols=SYMBOLS, evidence_rows=evidence_rows)
+    return template().render(page=for_display(page), symbols=SYMBOLS, evidence_rows=evidence_rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from typing import Any
 
 from ipygpu.display import text
@@ -30,12 +31,20 @@ class Terminal:
         """What a terminal has printed stays."""
 
 
+def _prepare_html() -> None:
+    from ipygpu.display import html
+
+    html.template()
+
+
 class Notebook:
     """Progress and the result replace each other in one output."""
 
     def __init__(self) -> None:
         self._handle: Any = None
         self._page: Page | None = None
+        # Preparing the template takes 50 ms, which can pass while the command waits for its children.
+        threading.Thread(target=_prepare_html, daemon=True, name="ipygpu-html").start()
 
     def progress(self, page: Page) -> None:
         if page != self._page:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from typing import NamedTuple
@@ -97,6 +98,7 @@ ALLOWED_VARIABLES = (
 _STEM = re.compile(r"lib(nvidia-ml|[a-zA-Z]+)(?:_\w+)?\.so|([a-zA-Z]+)64_\w+\.dll")
 
 
+@functools.lru_cache(maxsize=4096)
 def stem_of(file: str) -> str | None:
     """The key in LIBRARIES for a file name or path, if it is one of NVIDIA's."""
     match = _STEM.match(os.path.basename(file))

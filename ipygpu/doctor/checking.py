@@ -20,9 +20,7 @@ from ipygpu.system.children import Children
 _RUN_TIMEOUT_FACTOR = 4
 
 
-def choose(
-    python: str | os.PathLike[str] | None = None, kernel: str | None = None, pid: int | None = None
-) -> Subject:
+def choose(python: str | os.PathLike[str] | None = None, kernel: str | None = None, pid: int | None = None) -> Subject:
     if sum(choice is not None for choice in (python, kernel, pid)) > 1:
         raise IpygpuError("Choose one target: a Python, a kernel or a process.")
     if python is not None:
@@ -32,9 +30,7 @@ def choose(
     return subjects.this_process() if pid is None else subjects.from_pid(pid)
 
 
-def options_for(
-    framework: str | None = None, shell: bool = True, timeout: float = DEFAULT_TIMEOUT
-) -> Options:
+def options_for(framework: str | None = None, shell: bool = True, timeout: float = DEFAULT_TIMEOUT) -> Options:
     if framework not in (None, *FRAMEWORK_NAMES):
         raise IpygpuError(f"Unknown framework {framework!r}. Choose from {', '.join(FRAMEWORK_NAMES)}.")
     if not (timeout > 0 and math.isfinite(timeout)):

@@ -23,9 +23,7 @@ class _Symptom(NamedTuple):
 _ARCHITECTURE = ("gpu-too-old", "gpu-too-new", "driver-too-old")
 _COMPILER = ("xla-tools-missing", "env-not-activated", "path-not-inherited")
 _SYMPTOMS = (
-    _Symptom(
-        r"CUPTI_ERROR_(INSUFFICIENT_PRIVILEGES|MULTIPLE_SUBSCRIBERS|VIRTUALIZED)", codes=("cupti-refused",)
-    ),
+    _Symptom(r"CUPTI_ERROR_(INSUFFICIENT_PRIVILEGES|MULTIPLE_SUBSCRIBERS|VIRTUALIZED)", codes=("cupti-refused",)),
     _Symptom(
         r"no kernel image is available|CUDA_ERROR_(NO_BINARY_FOR_GPU|INVALID_PTX|UNSUPPORTED_PTX)",
         codes=_ARCHITECTURE,
@@ -36,9 +34,7 @@ _SYMPTOMS = (
     ),
     _Symptom(r"JIT compilation failed", "tensorflow", _COMPILER),
     _Symptom(r"Torch not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available", "torch"),
-    _Symptom(
-        r"on a CUDA device but torch\.cuda\.is_available\(\) is False|cuDNN version incompatibility", "torch"
-    ),
+    _Symptom(r"on a CUDA device but torch\.cuda\.is_available\(\) is False|cuDNN version incompatibility", "torch"),
     _Symptom(
         r"Unable to initialize backend '(cuda|gpu)'|Unknown backend:? '?(cuda|gpu)|Backend '?cuda'? is not in",
         "jax",
@@ -54,18 +50,14 @@ _SYMPTOMS = (
         r"lib(cu(?!rl|ps)|nv|nccl)\w*\.so[\w.*\[\]-]*(: (cannot open|undefined symbol|version|file too short|invalid ELF)| not found)"
     ),
     _Symptom(r"undefined symbol: (nccl|cudnn|cublas|cusparse|cupti|cuda|__nvJitLink)"),
-    _Symptom(
-        r"driver version is insufficient|NVIDIA driver on your system is too old|Driver/library version mismatch"
-    ),
+    _Symptom(r"driver version is insufficient|NVIDIA driver on your system is too old|Driver/library version mismatch"),
     _Symptom(
         r"CUDA (unknown error|driver initialization failed)|cudaGetDeviceCount|failed call to cuInit|CUDA driver is a stub"
     ),
     _Symptom(
         r"CUDA_ERROR_(NO_DEVICE|UNKNOWN|SYSTEM_\w+|COMPAT_\w+|STUB_LIBRARY)|no CUDA-capable device|invalid device ordinal"
     ),
-    _Symptom(
-        r"DataLoader worker .{0,60}Bus error|insufficient shared memory", "torch", ("shared-memory-small",)
-    ),
+    _Symptom(r"DataLoader worker .{0,60}Bus error|insufficient shared memory", "torch", ("shared-memory-small",)),
 )
 
 
@@ -102,9 +94,7 @@ def _diagnose(symptom: _Symptom, text: str) -> Page | None:
     if symptom.codes:
         causes = [finding for finding in findings if finding.code in symptom.codes]
     else:
-        causes = [
-            it for it in findings if it.severity == "error" or it.code in ("no-gpu", "device-not-found")
-        ]
+        causes = [it for it in findings if it.severity == "error" or it.code in ("no-gpu", "device-not-found")]
     # A fault of a framework that is not in use is not the cause. One whose import failed is in the text.
     causes = [it for it in causes if it.framework in (None, symptom.framework, *facts.imported)] or (
         causes if re.search(r"\.so\b|undefined symbol", text) else []

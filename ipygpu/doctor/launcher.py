@@ -68,8 +68,7 @@ class Launch:
     def applied_to(self, env: Mapping[str, str]) -> dict[str, str]:
         """Everything but the activation, which needs a shell."""
         paths = {
-            name: os.pathsep.join(filter(None, (*folders, env.get(name))))
-            for name, folders in self.prepend.items()
+            name: os.pathsep.join(filter(None, (*folders, env.get(name)))) for name, folders in self.prepend.items()
         }
         return {**env, **self.assign, **paths}
 
@@ -104,8 +103,6 @@ class Launch:
             if record["format"] != FORMAT:
                 raise IpygpuError("This kernel was saved by a newer ipygpu. Upgrade ipygpu to work with it.")
             prepend = {name: tuple(folders) for name, folders in record["prepend"].items()}
-            return cls(
-                record["python"], record["activate"], prepend, dict(record["assign"]), tuple(record["links"])
-            )
+            return cls(record["python"], record["activate"], prepend, dict(record["assign"]), tuple(record["links"]))
         except (KeyError, TypeError, AttributeError, ValueError):
             raise IpygpuError("The ipygpu record in this kernel's kernel.json is damaged.") from None

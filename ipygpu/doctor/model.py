@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 Variables = dict[str, str]
@@ -326,6 +327,12 @@ class Facts:
     def cards(self) -> tuple[Device, ...]:
         """The devices that NVML can see, which CUDA_VISIBLE_DEVICES does not hide."""
         return self.nvml.devices if self.nvml else ()
+
+    @cached_property
+    def own_folders(self) -> frozenset[str]:
+        """The folders of the CUDA libraries that were installed into the target's environment."""
+        paths = [*(copy.path for copy in self.copies if copy.own), *(file.path for file in self.owned_files)]
+        return frozenset(map(os.path.dirname, paths))
 
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)

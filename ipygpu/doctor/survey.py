@@ -32,13 +32,9 @@ class KernelSurvey(Showable):
         self.unchecked = unchecked
         self._waiting = waiting
         usable = sum(report.gpu_usable and bool(report.frameworks) for report in reports.values())
-        self.summary: str = (
-            f"{usable} of {count(len(reports) + len(unchecked) + waiting, 'kernel')} can use a GPU."
-        )
+        self.summary: str = f"{usable} of {count(len(reports) + len(unchecked) + waiting, 'kernel')} can use a GPU."
         self.gpu_usable: bool = usable > 0
-        self.verdict: Verdict = verdict_of(
-            finding for report in reports.values() for finding in report.findings
-        )
+        self.verdict: Verdict = verdict_of(finding for report in reports.values() for finding in report.findings)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -56,9 +52,7 @@ class KernelSurvey(Showable):
         if self._waiting:
             return Page(Mark("pending", f"Waiting for {count(self._waiting, 'kernel')}."), tables=(table,))
         return Page(
-            Mark(
-                "ok" if self.gpu_usable else "warning" if self.verdict == "ok" else self.verdict, self.summary
-            ),
+            Mark("ok" if self.gpu_usable else "warning" if self.verdict == "ok" else self.verdict, self.summary),
             "Each as its server would start it. For the evidence and the fix, check one with --kernel NAME.",
             tables=(table,) if rows else (),
         )
@@ -70,9 +64,7 @@ def _row(name: str, report: Report) -> tuple[str, ...]:
         answer = f"{SYMBOLS['warning']} partly" if report.verdict == "error" else f"{SYMBOLS['ok']} yes"
     else:
         answer = f"{SYMBOLS['unknown']} unknown" if "unknown" in states else f"{SYMBOLS['error']} no"
-    frameworks = ", ".join(
-        f"{title(it)} {status.version or ''}".strip() for it, status in report.frameworks.items()
-    )
+    frameworks = ", ".join(f"{title(it)} {status.version or ''}".strip() for it, status in report.frameworks.items())
     why = next((it.title for it in report.findings if it.severity != "info" or it.code == "unknown"), "")
     return name, answer, frameworks or "none", why
 
@@ -103,6 +95,4 @@ def survey(
 
 
 def _reason(error: BaseException) -> str:
-    return (
-        str(error) if isinstance(error, IpygpuError) else f"The check failed: {type(error).__name__}: {error}"
-    )
+    return str(error) if isinstance(error, IpygpuError) else f"The check failed: {type(error).__name__}: {error}"

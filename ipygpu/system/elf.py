@@ -5,11 +5,12 @@ pyelftools takes 400 ms on TensorFlow's library, where this takes under one.
 
 from __future__ import annotations
 
+import functools
 import mmap
 import os
-import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 _IDENT = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian, version 1
@@ -18,6 +19,7 @@ _SEGMENT = struct.Struct("<IIQQQQQQ")
 _ENTRY = struct.Struct("<qQ")
 _LOAD, _DYNAMIC, _INTERP, _GNU_STACK = 1, 2, 3, 0x6474E551
 _NEEDED, _STRTAB, _SYMTAB, _STRSZ, _SYMENT, _SONAME, _RPATH, _RUNPATH = 1, 5, 6, 10, 11, 14, 15, 29
+_GNU_HASH, _WEAK = 0x6FFFFEF5, 2
 _SHARED_OBJECT, _READ_WRITE, _SYMBOL_SIZE = 3, 6, 24
 
 
@@ -37,49 +39,88 @@ class Linkage:
     """An RPATH is searched before LD_LIBRARY_PATH, and a RUNPATH after it."""
 
 
-def read(path: str) -> Linkage:
-    """Raises OSError if the file can't be opened, and DamagedError if it can't be understood."""
-    with open(path, "rb") as file:
+class _Image:
+    """The dynamic section of a mapped file."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+        _, _, self.machine, _, _, table, _, _, _, stride, count, *_ = _HEADER.unpack_from(data)
+        segments = [_SEGMENT.unpack_from(data, table + index * stride) for index in range(count)]
+        self.loads = [(at, address, size) for kind, _, at, address, _, size, *_ in segments if kind == _LOAD]
+        if any(at + size > len(data) for at, _, size in self.loads):
+            raise DamagedError("the file is cut short")
+        self.spans = {kind: (at, size) for kind, _, at, _, _, size, *_ in segments}
+        start, size = self.spans.get(_DYNAMIC, (0, 0))
+        self.entries = list(_ENTRY.iter_unpack(data[start : start + size - size % _ENTRY.size]))
+
+    def values(self, wanted: int) -> list[int]:
+        return [value for tag, value in self.entries if tag == wanted]
+
+    def table(self, tag: int) -> int:
+        """Where in the file the table with this tag starts."""
+        wanted = self.values(tag)[0]
+        return next(at + wanted - address for at, address, size in self.loads if 0 <= wanted - address < size)
+
+    def string(self, at: int) -> str:
+        return os.fsdecode(self.data[at : self.data.find(b"\0", at)])
+
+    def strings(self, tag: int) -> list[str]:
+        return [self.string(self.table(_STRTAB) + value) for value in self.values(tag)]
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[_Image]:
+    with open(path, "rb", buffering=0) as file:
         if file.read(len(_IDENT)) != _IDENT:
             raise DamagedError("not a 64-bit ELF library")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                return _parse(data, os.path.dirname(os.path.abspath(path)))
-            except (struct.error, StopIteration, OverflowError, ValueError):
+                yield _Image(data)
+            except (struct.error, StopIteration, IndexError, OverflowError, ValueError):
                 raise DamagedError("its headers are corrupt") from None
 
 
-def _parse(data: mmap.mmap, origin: str) -> Linkage:
-    _, _, machine, _, _, table, _, _, _, stride, count, *_ = _HEADER.unpack_from(data)
-    segments = [_SEGMENT.unpack_from(data, table + index * stride) for index in range(count)]
-    loads = [(offset, address, size) for kind, _, offset, address, _, size, *_ in segments if kind == _LOAD]
-    if any(offset + size > len(data) for offset, _, size in loads):
-        raise DamagedError("the file is cut short")
+def read(path: str) -> Linkage:
+    """Raises OSError if the file can't be opened, and DamagedError if it can't be understood."""
+    status = os.stat(path)
+    absolute = path if os.path.isabs(path) else os.path.abspath(path)
+    return _read(absolute, status.st_ino, status.st_ctime_ns, status.st_size)
 
-    def string(offset: int) -> str:
-        return os.fsdecode(data[offset : data.find(b"\0", offset)])
 
-    spans = {kind: (offset, size) for kind, _, offset, _, _, size, *_ in segments}
-    start, size = spans.get(_DYNAMIC, (0, 0))
-    entries = list(_ENTRY.iter_unpack(data[start : start + size - size % _ENTRY.size]))
+@functools.lru_cache(maxsize=1024)
+def _read(path: str, *_version: int) -> Linkage:
+    with _opened(path) as image:
+        runpath, rpath = image.strings(_RUNPATH), image.strings(_RPATH)
+        folders = dict.fromkeys(folder for value in runpath or rpath for folder in value.split(":"))
+        origin = os.path.dirname(path)
+        return Linkage(
+            machine=image.machine,
+            loader=image.string(image.spans[_INTERP][0]) if _INTERP in image.spans else None,
+            soname=next(iter(image.strings(_SONAME)), None),
+            needed=tuple(image.strings(_NEEDED)),
+            folders=tuple(it.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", origin) for it in folders),
+            is_rpath=not runpath,
+        )
 
-    def strings(wanted: int) -> list[str]:
-        if not entries:
-            return []
-        at = next(value for tag, value in entries if tag == _STRTAB)
-        base = next(offset + at - address for offset, address, size in loads if 0 <= at - address < size)
-        return [string(base + value) for tag, value in entries if tag == wanted]
 
-    runpath, rpath = strings(_RUNPATH), strings(_RPATH)
-    folders = dict.fromkeys(folder for path in runpath or rpath for folder in path.split(":"))
-    return Linkage(
-        machine=machine,
-        loader=string(spans[_INTERP][0]) if _INTERP in spans else None,
-        soname=next(iter(strings(_SONAME)), None),
-        needed=tuple(strings(_NEEDED)),
-        folders=tuple(re.sub(r"\$ORIGIN\b|\$\{ORIGIN\}", lambda _: origin, folder) for folder in folders),
-        is_rpath=not runpath,
-    )
+def may_lack_symbols(path: str, providers: Sequence[str], starts: tuple[bytes, ...]) -> bool:
+    """Whether `path` needs a symbol that begins with one of `starts`, and that no provider even names."""
+    names = b""
+    try:
+        for provider in providers:
+            with _opened(provider) as image:
+                start = image.table(_STRTAB)
+                names += image.data[start : start + image.values(_STRSZ)[0]]
+        with _opened(path) as image:
+            # The linker puts imports first, and the hash table says where they end.
+            (imports,) = struct.unpack_from("<I", image.data, image.table(_GNU_HASH) + 4)
+            data, start, strings = image.data, image.table(_SYMTAB), image.table(_STRTAB)
+            symbols = struct.iter_unpack("<IB19x", data[start : start + imports * _SYMBOL_SIZE])
+            places = [strings + at for at, kind in symbols if kind >> 4 != _WEAK]
+            wanted = [data[at : data.find(b"\0", at) + 1] for at in places if data[at : at + 16].startswith(starts)]
+    except (OSError, DamagedError):
+        return True
+    return any(name not in names for name in wanted)
 
 
 def stub(machine: int, needed: Sequence[str], folders: Sequence[str], *, is_rpath: bool) -> bytes:

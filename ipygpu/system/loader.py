@@ -66,11 +66,14 @@ class GlibcTrace:
     cwd: str
     children: Children
     exact: bool = True
+    _folders: dict[elf.Linkage | None, list[str]] = field(default_factory=dict)
 
     def open(
         self, names: Sequence[str], asker: elf.Linkage | None, loaded: Sequence[str], *, bind: bool = False
     ) -> Answer:
-        folders = [folder for folder in asker.folders if os.path.isdir(folder)] if asker else []
+        if asker not in self._folders:  # most of TensorFlow's 300 are left over from its build
+            self._folders[asker] = list(filter(os.path.isdir, asker.folders)) if asker else []
+        folders = self._folders[asker]
         stub = elf.stub(self.machine, [*loaded, *names], folders, is_rpath=not asker or asker.is_rpath)
         env = {name: value for name, value in self.env.items() if name not in ("LD_DEBUG", "LD_AUDIT")}
         env |= {"LD_TRACE_LOADED_OBJECTS": "1", "LC_ALL": "C"}

@@ -17,9 +17,7 @@ def page_of(words):
     finding = Finding("a-code", "error", words, (f"label: {words}",), Fix(words, (words,)))
     table = Table(words, ("", words), ((words, words),))
     mark = Mark("error", words)
-    return Page(
-        mark, words, (mark,), (Code(words, (words,)),), (finding,), (table,), (mark,), (table,), expanded=True
-    )
+    return Page(mark, words, (mark,), (Code(words, (words,)),), (finding,), (table,), (mark,), (table,), expanded=True)
 
 
 class Parsed(HTMLParser):

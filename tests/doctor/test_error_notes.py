@@ -2,9 +2,7 @@ import pytest
 
 from tests.support import layouts
 
-IMPORT_ERROR = (
-    "raise ImportError('libcusolver.so.11: cannot open shared object file: No such file or directory')"
-)
+IMPORT_ERROR = "raise ImportError('libcusolver.so.11: cannot open shared object file: No such file or directory')"
 
 
 @pytest.fixture
@@ -28,9 +26,7 @@ def test_the_note_comes_under_an_unchanged_traceback_and_starts_no_shell(lab, ke
     kernel.run("%config GpuMagics.error_notes = False")
     plain = kernel.run(IMPORT_ERROR, ok=False)
     assert plain.displays == []
-    assert [it["traceback"][-1] for it in plain.of("error")] == [
-        it["traceback"][-1] for it in noted.of("error")
-    ]
+    assert [it["traceback"][-1] for it in plain.of("error")] == [it["traceback"][-1] for it in noted.of("error")]
 
 
 def test_a_chained_error_is_seen(kernel):
@@ -54,10 +50,7 @@ def test_other_errors_cost_nothing(kernel):
 
 
 def test_an_unrelated_fault_is_not_offered_as_the_cause(kernel):
-    assert (
-        kernel.run("raise RuntimeError('no kernel image is available for execution')", ok=False).displays
-        == []
-    )
+    assert kernel.run("raise RuntimeError('no kernel image is available for execution')", ok=False).displays == []
 
 
 @pytest.mark.parametrize(

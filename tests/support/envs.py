@@ -22,9 +22,7 @@ class Env:
 
     def with_ipygpu(self):
         """Let it import ipygpu and ipykernel from the environment that runs the tests."""
-        (self.site / "zz_tests.pth").write_text(
-            f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
-        )
+        (self.site / "zz_tests.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n")
         return self
 
     def files(self, pattern):

@@ -62,9 +62,9 @@ class Kernel:
             if message["msg_type"] == interrupt_on and len(cell.of(interrupt_on)) == 1:
                 print("interrupt", file=self._server.stdin, flush=True)
 
-        cell.reply = self._client.execute_interactive(
-            code, output_hook=keep, timeout=240, stop_on_error=False
-        )["content"]
+        cell.reply = self._client.execute_interactive(code, output_hook=keep, timeout=240, stop_on_error=False)[
+            "content"
+        ]
         assert (cell.reply["status"] == "ok") == ok, (cell.reply.get("evalue"), cell.stream("stderr"))
         return cell
 
@@ -87,7 +87,7 @@ class Kernel:
 
 def serve(name):
     manager = KernelManager(kernel_name=name)
-    manager.start_kernel(stdout=subprocess.DEVNULL)
+    manager.start_kernel(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def announce():
         print(json.dumps({"file": manager.connection_file, "pid": manager.provisioner.pid}), flush=True)

@@ -47,7 +47,7 @@ def library(path, source="", *, soname=None, runpath=(), rpath=False, links=()):
     """Compile a shared library. Unless `source` is given, it defines a symbol and uses one from each of `links`."""
 
     def symbol(file):
-        return "in_" + file.name.partition(".")[0]
+        return file.name.partition(".")[0].removeprefix("lib").replace("nvJit", "__nvJit") + "Call"
 
     uses = [symbol(link) for link in links]
     declarations = "".join(f"int {name}(void);" for name in uses)
@@ -108,9 +108,7 @@ def ptxas(folder, version):
 
 def asker(site, *, without=(), rpath=False):
     """`without` names wheels to leave off its search path, as TensorFlow 2.21.0 does with cuSOLVER."""
-    folders = [
-        f"$ORIGIN/../nvidia/{wheel}/lib" for wheel in _LIBRARIES if wheel not in ("nvjitlink", *without)
-    ]
+    folders = [f"$ORIGIN/../nvidia/{wheel}/lib" for wheel in _LIBRARIES if wheel not in ("nvjitlink", *without)]
     library(site / "tensorflow/libtensorflow_framework.so.2", _ASKER, runpath=folders, rpath=rpath)
 
 

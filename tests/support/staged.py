@@ -32,12 +32,8 @@ def package(name, version, installer="pip", requires=()):
 def install(name="tensorflow", version="2.21.0", *, installer="pip", build=None, **changes):
     fields = {"has_cuda": True, "cuda": (12, 5), "cudnn": (9, 3), "binaries": (60, 70, 80, 90), "ptx": (90,)}
     packages = (package(name, version, installer),)
-    made = Build(
-        name, version, f"{SITE}/{name}", **{"needs_avx": True, "packages": packages} | fields | (build or {})
-    )
-    lookups = (
-        (Lookup("libcudnn.so.9", path=f"{SITE}/nvidia/cudnn/lib/libcudnn.so.9"),) if made.has_cuda else None
-    )
+    made = Build(name, version, f"{SITE}/{name}", **{"needs_avx": True, "packages": packages} | fields | (build or {}))
+    lookups = (Lookup("libcudnn.so.9", path=f"{SITE}/nvidia/cudnn/lib/libcudnn.so.9"),) if made.has_cuda else None
     return Install(made, **{"lookups": lookups, "cudnn": (9, 10, 0)} | changes)
 
 

@@ -14,12 +14,8 @@ from tests.truth.hearing import Hearing
 def pytest_generate_tests(metafunc):
     """A module's INSTALLS is the start of the names of the installs that it applies to."""
     if "install" in metafunc.fixturenames:
-        names = [
-            name for name in installs.chosen(metafunc.config) if name.startswith(metafunc.module.INSTALLS)
-        ]
-        left_out = pytest.param(
-            None, marks=pytest.mark.skip(reason=f"add {metafunc.module.INSTALLS} to --installs")
-        )
+        names = [name for name in installs.chosen(metafunc.config) if name.startswith(metafunc.module.INSTALLS)]
+        left_out = pytest.param(None, marks=pytest.mark.skip(reason=f"add {metafunc.module.INSTALLS} to --installs"))
         metafunc.parametrize("install", names or [left_out])
 
 

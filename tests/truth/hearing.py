@@ -37,9 +37,7 @@ class Hearing:
         return json.loads(done.stdout)
 
     def ask_framework(self, *options, start=None, **variables):
-        done = self.lab.run(
-            *self.wrapper, *(start or [self.env.python]), JUDGE, self.framework, *options, **variables
-        )
+        done = self.lab.run(*self.wrapper, *(start or [self.env.python]), JUDGE, self.framework, *options, **variables)
         if done.returncode:
             return {"gpus": 0, "mapped": [], "error": f"died with {done.returncode}: {done.stderr[-300:]}"}
         return json.loads(done.stdout.splitlines()[-1])
@@ -88,16 +86,12 @@ class Hearing:
         live = self.ask_framework("fix", **variables | {"PYTHONPATH": guest})
         assert live["repair"] == "repaired"
 
-        (self.env.site / "ipykernel").mkdir(
-            exist_ok=True
-        )  # its presence is checked; the judge takes its place
+        (self.env.site / "ipykernel").mkdir(exist_ok=True)  # its presence is checked; the judge takes its place
         saved = self.ask_ipygpu("fix", "--python", self.env.python, **variables)
         assert saved["report"]["frameworks"][self.framework]["gpu"] == "ready"
         folder = self.lab.kernels / saved["kernel"]
         spec = json.loads((folder / "kernel.json").read_text())
-        start = [
-            word.replace("{resource_dir}", str(folder)) for word in spec["argv"][: spec["argv"].index("-m")]
-        ]
+        start = [word.replace("{resource_dir}", str(folder)) for word in spec["argv"][: spec["argv"].index("-m")]]
         base = self.lab.variables(**variables)
         own = {name: Template(value).safe_substitute(base) for name, value in spec["env"].items()}
         restarted = self.ask_framework(start=start, **variables | own)

@@ -21,9 +21,7 @@ def tensorflow(answer):
     }
     preferred = os.environ.get("XLA_FLAGS", "=./cuda_sdk_lib").partition("=")[2].encode()
     for name, (symbol, at) in searches.items() if os.path.exists(library) else ():
-        search = getattr(
-            ctypes.CDLL(library), symbol + "B5cxx11ESt17basic_string_viewIcSt11char_traitsIcEE", None
-        )
+        search = getattr(ctypes.CDLL(library), symbol + "B5cxx11ESt17basic_string_viewIcSt11char_traitsIcEE", None)
         if search:
             result = (ctypes.c_void_p * 8)()
             search(result, ctypes.c_size_t(len(preferred)), preferred)

@@ -14,7 +14,9 @@ from tests.truth import installs
 INSTALLS = "tensorflow-2.21.0"
 pytestmark = [pytest.mark.truth, pytest.mark.timeout(1200)]
 GPUS = "len(__import__('tensorflow').config.list_physical_devices('GPU'))"
-CUDA_FILES = "sorted({line.split()[-1] for line in open('/proc/self/maps') if '/nvidia/' in line or 'libcuda.' in line})"
+CUDA_FILES = (
+    "sorted({line.split()[-1] for line in open('/proc/self/maps') if '/nvidia/' in line or 'libcuda.' in line})"
+)
 
 
 @pytest.fixture
@@ -79,9 +81,7 @@ def test_a_healthy_install_is_clean_and_untouched(lab, healthy):
 
 
 def test_opencv_rewriting_the_library_path_is_no_fault(lab, healthy):
-    opencv = installs.cached(
-        "opencv", lambda prefix: installs.with_uv(prefix, None, ["opencv-python-headless"])
-    )
+    opencv = installs.cached("opencv", lambda prefix: installs.with_uv(prefix, None, ["opencv-python-headless"]))
     (healthy.site / "zz_opencv.pth").write_text(str(opencv.site))
     kernel = lab.kernel_in(healthy)
     kernel.run("import cv2, os")
@@ -90,9 +90,7 @@ def test_opencv_rewriting_the_library_path_is_no_fault(lab, healthy):
 
 
 def test_a_terminal_in_condas_base_is_no_fault(lab, healthy, conda_base):
-    lab.bashrc(
-        f'eval "$({needs.program("micromamba")} shell hook -s bash)"; micromamba activate {conda_base.prefix}'
-    )
+    lab.bashrc(f'eval "$({needs.program("micromamba")} shell hook -s bash)"; micromamba activate {conda_base.prefix}')
     report = lab.kernel_in(healthy).json("%gpucheck")
     assert report["facts"]["terminal"]["interpreter"]["prefix"] == str(conda_base.prefix)
     assert faults(report) == []
@@ -125,15 +123,13 @@ def test_the_terminal_has_cupti(lab, healthy):
     assert kernel.value(GPUS) == 1
     assert kernel.json("%gpufix")["report"]["verdict"] == "ok"
     kernel.run("import tensorflow as tf\nwith tf.profiler.experimental.Profile('logs'): pass")
-    assert kernel.value(
-        "{line.split()[-1] for line in open('/proc/self/maps') if 'libcupti' in line}.pop()"
-    ) == str(folder / "libcupti.so.12")
+    assert kernel.value("{line.split()[-1] for line in open('/proc/self/maps') if 'libcupti' in line}.pop()") == str(
+        folder / "libcupti.so.12"
+    )
 
 
 def test_a_conda_environment_was_not_activated(lab, conda):
-    activated = lab.run(
-        needs.program("micromamba"), "run", "--prefix", conda.prefix, "python", "-c", f"print({GPUS})"
-    )
+    activated = lab.run(needs.program("micromamba"), "run", "--prefix", conda.prefix, "python", "-c", f"print({GPUS})")
     assert activated.stdout.strip() == "1"
     kernel = lab.kernel_in(conda)
     assert faults(kernel.json("%gpucheck")) == ["env-not-activated"]

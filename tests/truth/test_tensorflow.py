@@ -107,9 +107,7 @@ class TestFromAHealthyInstall:
     def test_cupti_is_in_the_toolkits_extras(self, court, env, lab, release):
         env.move("libcupti.so*", lab.root / "cuda/extras/CUPTI/lib64")
         # No wheel has the CUPTI 11.2 that 2.10 wants.
-        _, real = court.hear(
-            MAPPED, "library-unreachable" if release > (2, 10) else None, CUDA_HOME=lab.root / "cuda"
-        )
+        _, real = court.hear(MAPPED, "library-unreachable" if release > (2, 10) else None, CUDA_HOME=lab.root / "cuda")
         assert not [path for path in real["mapped"] if "extras/CUPTI" in path]
 
     def test_an_unversioned_cupti_of_another_major_is_taken(self, court, env, lab):

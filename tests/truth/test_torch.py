@@ -81,9 +81,7 @@ def test_it_does_without_nvml(court, lab):
     court.hear(LISTING, "", LD_LIBRARY_PATH=lab.root / "driver")
 
 
-@pytest.mark.parametrize(
-    ("capability", "expected"), [("6.0", "gpu-too-old"), ("8.9", ""), ("11.0", "gpu-too-new")]
-)
+@pytest.mark.parametrize(("capability", "expected"), [("6.0", "gpu-too-old"), ("8.9", ""), ("11.0", "gpu-too-new")])
 def test_the_gpus_architecture(court, lab, env, capability, expected):
     """PyTorch's own `_code_compatible_with_device`, over the architectures that its binary reports."""
     court.hear(SOURCE, expected, STANDIN=f"cc={capability}")

@@ -21,9 +21,7 @@ _SYSTEM_FOLDERS = (
 
 
 def _under(folder: str, *patterns: str) -> list[str]:
-    return [
-        path for pattern in patterns for path in sorted(glob.glob(os.path.join(glob.escape(folder), pattern)))
-    ]
+    return [path for pattern in patterns for path in sorted(glob.glob(os.path.join(glob.escape(folder), pattern)))]
 
 
 def _own_folders(interpreter: Interpreter) -> list[str]:
@@ -33,33 +31,23 @@ def _own_folders(interpreter: Interpreter) -> list[str]:
 
 def toolkit_roots(interpreter: Interpreter, environments: Iterable[Variables]) -> list[str]:
     """The target's own come first."""
-    roots = [
-        root for site in interpreter.path for root in _under(site, "nvidia/cuda_nvcc", "nvidia/cu[0-9]*")
-    ]
+    roots = [root for site in interpreter.path for root in _under(site, "nvidia/cuda_nvcc", "nvidia/cu[0-9]*")]
     roots += [interpreter.prefix, interpreter.base_prefix]
     for variables in environments:
         roots += filter(None, map(variables.get, TOOLKIT_VARIABLES))
         folders = variables.get("PATH", "").split(os.pathsep)
-        roots += [
-            os.path.dirname(folder) for folder in folders if os.path.exists(os.path.join(folder, "nvcc"))
-        ]
+        roots += [os.path.dirname(folder) for folder in folders if os.path.exists(os.path.join(folder, "nvcc"))]
     roots += [root for pattern in _TOOLKITS for root in sorted(glob.glob(pattern), reverse=True)]
     return list(dict.fromkeys(filter(os.path.isabs, roots)))
 
 
-def find(
-    interpreter: Interpreter, environments: Iterable[Variables], terminal: Interpreter | None
-) -> tuple[Copy, ...]:
+def find(interpreter: Interpreter, environments: Iterable[Variables], terminal: Interpreter | None) -> tuple[Copy, ...]:
     """Best first: the target's own, then toolkits and the system, then the terminal's environment."""
     environments = list(environments)
     own = _own_folders(interpreter)
     others = [
         *(folder for it in environments for folder in split_library_path(it.get("LD_LIBRARY_PATH", ""))),
-        *(
-            folder
-            for root in toolkit_roots(interpreter, environments)
-            for folder in _under(root, *_IN_A_TOOLKIT)
-        ),
+        *(folder for root in toolkit_roots(interpreter, environments) for folder in _under(root, *_IN_A_TOOLKIT)),
         *(folder for pattern in _SYSTEM_FOLDERS for folder in sorted(glob.glob(pattern))),
         *(_own_folders(terminal) if terminal else ()),
     ]

@@ -16,18 +16,14 @@ LIBRARY = {"nvml": NVML, "cuda": LIBCUDA}
 _ON_WINDOWS = {"nvml": "nvml.dll", "cuda": "nvcuda.dll"}
 
 
-def ask(
-    interface: Interface, subject: Subject, children: Children, timeout: float, path: str = ""
-) -> DriverAnswer:
+def ask(interface: Interface, subject: Subject, children: Children, timeout: float, path: str = "") -> DriverAnswer:
     name = (_ON_WINDOWS if sys.platform == "win32" else LIBRARY)[interface]
     mapped = next((file for file in subject.mapped if stem_of(file) == stem_of(LIBRARY[interface])), None)
     argv = [subject.python, "-I", "-S", "-B", script("ask_driver"), interface, path or mapped or name]
     outcome = children.run(argv, env=subject.env, cwd=subject.target.cwd, timeout=timeout)
     answer = records(outcome.stdout)
     if not answer:
-        raise LookupError(
-            f"{'NVML' if interface == 'nvml' else 'cuInit'} {outcome.failure or 'gave no answer'}"
-        )
+        raise LookupError(f"{'NVML' if interface == 'nvml' else 'cuInit'} {outcome.failure or 'gave no answer'}")
     cuda = answer.pop("cuda", None)
     devices = tuple(map(_device, answer.pop("devices", ())))
     return DriverAnswer(**answer, cuda=(cuda // 1000, cuda % 1000 // 10) if cuda else None, devices=devices)

@@ -103,9 +103,7 @@ class _Gathering:
         self.system = platform.system()
         self.tasks: dict[str, Future[Any]] = {}
         if options.shell:
-            asked = partial(
-                shell.ask_terminal, subject.started, subject.target.cwd, children, options.timeout
-            )
+            asked = partial(shell.ask_terminal, subject.started, subject.target.cwd, children, options.timeout)
             self._start("your terminal", asked)
         self.interpreter = interpreters.describe(subject, children, options.timeout)
         self.subject = replace(subject, python=self.interpreter.executable)
@@ -130,17 +128,13 @@ class _Gathering:
         self._start("the packages' files", partial(packages.owned_files, self.interpreter, self.packages))
         is_active = same_file(subject.started.get("CONDA_PREFIX", os.devnull), prefix)
         if self.options.shell and not is_active and any(map(os.path.exists, activation_sources(prefix))):
-            activate = partial(
-                shell.activate, prefix, subject.python, subject.started, self.children, timeout
-            )
+            activate = partial(shell.activate, prefix, subject.python, subject.started, self.children, timeout)
             self._start("conda activation", activate)
         for name, install in self.installs.items():
             if install.build.has_cuda:
                 self._start(_libraries_of(name), partial(self.resolver.install, install))
                 self._start(_compiler_of(name), partial(self.resolver.tools, install.build, subject.env))
-        self._start(
-            "nearby copies", partial(copies.find, self.interpreter, [variables.allowed(subject.env)], None)
-        )
+        self._start("nearby copies", partial(copies.find, self.interpreter, [variables.allowed(subject.env)], None))
         wanted = [it for name, it in self.installs.items() if self.options.framework in (None, name)]
         if self.options.neighbours and not any(install.build.has_cuda for install in wanted):
             self._start("other kernels", self._kernels)
@@ -188,9 +182,7 @@ class _Gathering:
     def _intended(self) -> dict[str, Variables]:
         """The start-up variables as they would be without a slip of the keyboard."""
         started, found = self.subject.started, {}
-        slips = [
-            started[name] for name, meant in variables.misspelt(started).items() if meant == "LD_LIBRARY_PATH"
-        ]
+        slips = [started[name] for name, meant in variables.misspelt(started).items() if meant == "LD_LIBRARY_PATH"]
         mended = list(variables.bad_entries(started, self.subject.target.cwd).values())
         for name, folders in (("misspelt", slips), ("mended", mended)):
             if folders:
@@ -200,9 +192,7 @@ class _Gathering:
 
     def _elsewhere(self) -> dict[str, Elsewhere]:
         driver_lookups, installs = self._result("the driver's library", ()), self._installs()
-        others = {
-            name: env for name, env in (self._variables() | self._intended()).items() if name != "started"
-        }
+        others = {name: env for name, env in (self._variables() | self._intended()).items() if name != "started"}
         return {name: self.resolver.elsewhere(env, driver_lookups, installs) for name, env in others.items()}
 
     def _copies(self) -> object:
@@ -227,22 +217,14 @@ class _Gathering:
         ]
         folders = [os.path.dirname(path) for path in paths if path]
         folders += [
-            os.path.dirname(copy.path)
-            for copy in self._result("other copies", ())
-            if copy.path.endswith(soname)
+            os.path.dirname(copy.path) for copy in self._result("other copies", ()) if copy.path.endswith(soname)
         ]
         path = next(filter(os.path.exists, (os.path.join(folder, soname) for folder in folders)), None)
-        return (
-            driver.ask(interface, self.subject, self.children, self.options.timeout, path) if path else None
-        )
+        return driver.ask(interface, self.subject, self.children, self.options.timeout, path) if path else None
 
     def _neighbour(self, interpreter: Interpreter, kernel_name: str | None = None) -> Neighbour:
-        builds: dict[str, Build] = interpreters.builds(
-            interpreter, packages.installed(interpreter), self.system
-        )
-        return Neighbour(
-            interpreter, tuple(build for build in builds.values() if build.is_genuine), kernel_name
-        )
+        builds: dict[str, Build] = interpreters.builds(interpreter, packages.installed(interpreter), self.system)
+        return Neighbour(interpreter, tuple(build for build in builds.values() if build.is_genuine), kernel_name)
 
     def _terminal(self) -> Neighbour | None:
         terminal = self._result("your terminal", None)
@@ -251,9 +233,7 @@ class _Gathering:
     def _kernels(self) -> tuple[Neighbour, ...]:
         def describe(name: str, folder: str) -> Neighbour:
             subject = kernelspecs.subject_for(kernelspecs.read(name, folder))
-            return self._neighbour(
-                interpreters.describe(subject, self.children, min(self.options.timeout, 10)), name
-            )
+            return self._neighbour(interpreters.describe(subject, self.children, min(self.options.timeout, 10)), name)
 
         tasks = [spawn(partial(describe, *entry)) for entry in kernelspecs.registered().items()]
         return tuple(task.result() for task in tasks if not isinstance(task.exception(), IpygpuError))

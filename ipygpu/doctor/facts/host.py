@@ -39,9 +39,7 @@ _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e0
 
 def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
     cards = _display_cards(root)
-    devices = [
-        f"/dev/{name}" for name in list_folder(root, "dev") if re.fullmatch(r"nvidia(\d+|ctl|-uvm)|dxg", name)
-    ]
+    devices = [f"/dev/{name}" for name in list_folder(root, "dev") if re.fullmatch(r"nvidia(\d+|ctl|-uvm)|dxg", name)]
     module = re.search(r" (\d{3}\.\d+(?:\.\d+)?) ", read_text(root, "proc/driver/nvidia/version"))
     modules, flags = read_text(root, "proc/modules"), _cpu_flags(root)
     admin_only = re.search(r"RmProfilingAdminOnly: (\d)", read_text(root, "proc/driver/nvidia/params"))
@@ -66,9 +64,7 @@ def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
         has_avx=("avx" in flags) if flags else None,
         cpus=os.cpu_count(),
         usable_cpus=min(filter(None, (limits.cpus, _affinity(pid), os.cpu_count())), default=None),
-        memory_available=min(
-            (size for size in (limits.memory_left, _free_memory()) if size is not None), default=None
-        ),
+        memory_available=min((size for size in (limits.memory_left, _free_memory()) if size is not None), default=None),
         shm_size=_shm_size(root),
     )
 
@@ -76,9 +72,7 @@ def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
 def _platforms(env: Mapping[str, str], root: str) -> tuple[str, ...]:
     found = [name for name, variables in _PLATFORM_VARIABLES.items() if any(map(env.__contains__, variables))]
     found += [
-        name
-        for name, paths in _PLATFORM_FILES.items()
-        if any(os.path.exists(os.path.join(root, it)) for it in paths)
+        name for name, paths in _PLATFORM_FILES.items() if any(os.path.exists(os.path.join(root, it)) for it in paths)
     ]
     if "microsoft" in read_text(root, "proc/sys/kernel/osrelease").lower():
         found.append("wsl")
@@ -90,9 +84,7 @@ def _display_cards(root: str) -> list[tuple[str, str | None]]:
     cards = []
     for address in list_folder(root, "sys/bus/pci/devices"):
         folder = os.path.join(root, "sys/bus/pci/devices", address)
-        vendor = read_text(folder, "class").startswith("0x03") and _VENDORS.get(
-            read_text(folder, "vendor").strip()
-        )
+        vendor = read_text(folder, "class").startswith("0x03") and _VENDORS.get(read_text(folder, "vendor").strip())
         if vendor:
             link = os.path.join(folder, "driver")
             cards.append((vendor, os.path.basename(os.readlink(link)) if os.path.islink(link) else None))

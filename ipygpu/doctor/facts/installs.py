@@ -45,15 +45,11 @@ class Resolver:
         search = FRAMEWORKS[build.name].xla_search(build, self.interpreter, dict(env))
         return xla.find_tools(search, env, self.subject.target.cwd, self.children) if search else None
 
-    def elsewhere(
-        self, variables: Variables, driver: tuple[Lookup, ...], installs: Mapping[str, Install]
-    ) -> Elsewhere:
+    def elsewhere(self, variables: Variables, driver: tuple[Lookup, ...], installs: Mapping[str, Install]) -> Elsewhere:
         """Asks again, under `variables`, only for what fails in the target."""
         env = with_loader_variables(self.subject.env, variables)
         failing: dict[str, Build | None] = {
-            name: install.build
-            for name, install in installs.items()
-            if not all(it.ok for it in install.lookups or ())
+            name: install.build for name, install in installs.items() if not all(it.ok for it in install.lookups or ())
         }
         if not all(lookup.ok for lookup in driver):
             failing["driver"] = None
@@ -65,18 +61,14 @@ class Resolver:
         tools = {
             name: there
             for name, install in installs.items()
-            if install.tools
-            and not install.tools.complete
-            and (there := self.tools(install.build, variables))
+            if install.tools and not install.tools.complete and (there := self.tools(install.build, variables))
         }
         return Elsewhere(found, tools)
 
     def _loader(self, env: Mapping[str, str]) -> Loader:
         return loader_for(self.interpreter.executable, env, self.subject.target.cwd, self.children)
 
-    def _resolve(
-        self, build: Build | None, env: Mapping[str, str], mapped: tuple[str, ...]
-    ) -> tuple[Lookup, ...]:
+    def _resolve(self, build: Build | None, env: Mapping[str, str], mapped: tuple[str, ...]) -> tuple[Lookup, ...]:
         if build:
             plan = FRAMEWORKS[build.name].load_plan(build, self.interpreter, self.system)
         else:

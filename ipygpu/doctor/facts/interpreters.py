@@ -65,9 +65,7 @@ def _is_code(location: str) -> bool:
     return os.path.isfile(location) or os.path.isfile(os.path.join(location, "__init__.py"))
 
 
-def hidden_build(
-    build: Build, interpreter: Interpreter, packages: Sequence[Package], system: str
-) -> Build | None:
+def hidden_build(build: Build, interpreter: Interpreter, packages: Sequence[Package], system: str) -> Build | None:
     """The environment's own copy of a framework, where an import leads somewhere else."""
     if is_within(build.location, interpreter.prefix) and build.is_genuine:
         return None

@@ -66,8 +66,7 @@ def registered() -> dict[str, str]:
     server = find_server(os.environ)
     if server and server.python:
         ours, theirs = (
-            os.path.join(top, "share", "jupyter", "kernels")
-            for top in (sys.prefix, _prefix_of(server.python))
+            os.path.join(top, "share", "jupyter", "kernels") for top in (sys.prefix, _prefix_of(server.python))
         )
         manager.kernel_dirs = [theirs if folder == ours else folder for folder in manager.kernel_dirs]
     try:
@@ -79,9 +78,7 @@ def registered() -> dict[str, str]:
 def find(name: str) -> Spec:
     folders = registered()
     if name.lower() not in folders:
-        raise IpygpuError(
-            f"There is no kernel named {name!r}. Registered kernels: {', '.join(folders) or 'none'}."
-        )
+        raise IpygpuError(f"There is no kernel named {name!r}. Registered kernels: {', '.join(folders) or 'none'}.")
     return read(name.lower(), folders[name.lower()])
 
 
@@ -101,9 +98,7 @@ def read(name: str, folder: str) -> Spec:
         if not spec.argv or not all(isinstance(text, str) for text in (*spec.argv, *spec.env.values())):
             raise ValueError("argv must be a list of strings, and each value in env a string")
     except (OSError, ValueError, TypeError, TraitError) as error:
-        raise IpygpuError(
-            f"Jupyter can't start the kernel {name!r}: {path} is not valid ({error})."
-        ) from None
+        raise IpygpuError(f"Jupyter can't start the kernel {name!r}: {path} is not valid ({error}).") from None
     return Spec(name, folder, tuple(spec.argv), dict(spec.env), document)
 
 
@@ -115,9 +110,7 @@ def subject_for(spec: Spec) -> Subject:
     ):
         raise _opaque(spec, f"the provisioner {provisioner['provisioner_name']}")
     server = find_server(os.environ)
-    assumed = (
-        [] if server else ["no Jupyter server is known, so it is taken to start with the variables here"]
-    )
+    assumed = [] if server else ["no Jupyter server is known, so it is taken to start with the variables here"]
     base = server.env if server else dict(os.environ)
     env = {**base, **{name: Template(value).safe_substitute(base) for name, value in spec.env.items()}}
     env |= spec.assignments
@@ -145,9 +138,7 @@ def subject_for(spec: Spec) -> Subject:
         env,
         flags=import_flags(arguments),
         server=server or Server(server_python, base),
-        launch=launch.with_links_in(os.path.join(spec.folder, LINKS_FOLDER))
-        if launch and launch.activate
-        else None,
+        launch=launch.with_links_in(os.path.join(spec.folder, LINKS_FOLDER)) if launch and launch.activate else None,
     )
 
 
@@ -156,11 +147,7 @@ def _likely_server(spec: Spec) -> str:
     prefix, inside, _ = spec.folder.rpartition(os.path.join(os.sep, "share", "jupyter", "kernels"))
     is_environment = any(os.path.exists(os.path.join(prefix, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
     python = os.path.join(prefix, "bin", "python")
-    return (
-        python
-        if inside and is_environment and prefix != sys.prefix and os.path.exists(python)
-        else sys.executable
-    )
+    return python if inside and is_environment and prefix != sys.prefix and os.path.exists(python) else sys.executable
 
 
 def _opaque(spec: Spec, wrapper: str) -> IpygpuError:

@@ -41,14 +41,14 @@ class _Process:
         self.lookups: dict[str, Lookup] = {}
         self._files: dict[str, elf.Linkage | str] = {}
 
-    def open(self, request: Request) -> None:
+    def open(self, request: Request, known: Answer | None = None) -> None:
         asker = self._linkage(request.asker) if request.asker else None
         if isinstance(asker, str):
             self._record(Lookup(os.path.basename(request.asker or ""), path=request.asker, error=asker))
             return
         attempts = []
         for name in request.names:
-            found = self._attempt(name, asker, request)
+            found = self._attempt(name, known or self._ask(name, asker), request)
             attempts.append(found)
             if all(lookup.ok for lookup in found):
                 self.loaded |= {soname_of(it.path): it.path for it in found if it.path and stem_of(it.soname)}
@@ -58,19 +58,19 @@ class _Process:
                 if stem_of(lookup.soname) or lookup.needs or not lookup.ok:
                     self._record(lookup)
 
-    def _attempt(self, name: str, asker: elf.Linkage | None, request: Request) -> list[Lookup]:
-        """The library asked for, then each that it brings in."""
+    def _ask(self, name: str, asker: elf.Linkage | None) -> Answer:
         soname = os.path.basename(name)
         if soname in self.loaded:
-            answer = Answer()
-        elif os.path.isabs(name) and not any(map(self._needs_a_search, self._needed(name))):
-            answer = Answer({soname: name} if os.path.exists(name) else {})
-        else:
-            answer = self.loader.open([name], asker, self._present(self.loaded.values()))
+            return Answer()
+        if os.path.isabs(name) and not any(map(self._needs_a_search, self._needed(name))):
+            return Answer({soname: name} if os.path.exists(name) else {})
+        return self.loader.open([name], asker, self._present(self.loaded.values()))
+
+    def _attempt(self, name: str, answer: Answer, request: Request) -> list[Lookup]:
+        """The library asked for, then each that it brings in."""
+        soname = os.path.basename(name)
         if answer.errors and not answer.found:  # the loader stopped at one file
-            broken = [
-                Lookup(os.path.basename(path), path=path, error=why) for path, why in answer.errors.items()
-            ]
+            broken = [Lookup(os.path.basename(path), path=path, error=why) for path, why in answer.errors.items()]
             return [replace(lookup, role=request.role, read_at=request.read_at) for lookup in broken]
 
         lookups: dict[str, Lookup] = {}
@@ -83,11 +83,10 @@ class _Process:
             linkage = self._linkage(path) if path and not is_mapped else None
             error = linkage if isinstance(linkage, str) else answer.errors.get(path or "")
             needs = tuple(filter(stem_of, self._needed(path))) if path else ()
-            lookups[current] = Lookup(
-                current, request.role, request.read_at, path, error, parent, needs, is_mapped
-            )
+            lookups[current] = Lookup(current, request.role, request.read_at, path, error, parent, needs, is_mapped)
+            folder = (path or "").removesuffix(current)
             for needed in self._needed(path) if path else ():
-                is_sibling = os.path.dirname(answer.found.get(needed, "")) == os.path.dirname(path or "")
+                is_sibling = answer.found.get(needed) == folder + needed
                 if stem_of(needed) or needed in answer.missing or (is_sibling and not stem_of(current)):
                     queue.append((needed, current))
         return list(lookups.values())
@@ -101,24 +100,39 @@ class _Process:
             major = major_of(front.soname) or 0
             release = os.path.basename(os.path.realpath(front.path or "")).partition(".so")[2]
             asker = front.path if os.path.exists(front.path or "") else None
-            for part in CUDNN_PARTS.get(major, ()):
-                name = f"libcudnn_{part}.so.{major}"
-                exact = f"libcudnn_{part}.so{release}"  # cuDNN 9 tries its own release first
-                if major >= 9 and exact != name and name not in self.loaded:
-                    self.open(Request((exact,), asker, "preload"))
-                self.open(Request((name,), asker, front.role, "later"))
+            names = [f"libcudnn_{part}.so.{major}" for part in CUDNN_PARTS.get(major, ())]
+            if major >= 9 and release != f".{major}":  # it tries its own exact release first
+                exact = [name.partition(".so")[0] + f".so{release}" for name in names if name not in self.loaded]
+                self._open_together([Request((name,), asker, "preload") for name in exact])
+            self._open_together([Request((name,), asker, front.role, "later") for name in names])
+
+    def _open_together(self, requests: list[Request]) -> None:
+        """One question does for requests from one asker when none needs a later one, unless a file is broken."""
+        names = [request.names[0] for request in requests if request.names[0] not in self.loaded]
+        asker = self._linkage(requests[0].asker) if names and requests[0].asker else None
+        answer = None
+        if isinstance(asker, elf.Linkage):
+            answer = self.loader.open(names, asker, self._present(self.loaded.values()))
+        for request in requests:
+            self.open(request, answer if answer and not answer.errors else None)
 
     def bind(self) -> None:
         """A library that was built against a newer neighbour is found, and then fails on a symbol."""
         if not all(lookup.ok for lookup in self.lookups.values() if lookup.needed_by):
             return
         fresh = {it.path: it for it in self.lookups.values() if it.ok and it.needs and not it.mapped}
-        if fresh:
-            needed = [self.loaded.get(soname) for lookup in fresh.values() for soname in lookup.needs]
-            paths = self._present(dict.fromkeys(filter(None, [*needed, *fresh])))
+        # Binding takes the loader up to 100 ms, so it is asked only where a quick look finds a suspect.
+        if any(self._is_suspect(lookup) for lookup in fresh.values()):
+            # All at once, as in the process: PyTorch's own libraries lean on each other's symbols.
+            paths = self._present(dict.fromkeys(filter(None, [*self.loaded.values(), *fresh])))
             for path, error in self.loader.open([], None, paths, bind=True).errors.items():
                 if path in fresh:
                     self.lookups[fresh[path].soname] = _blaming(fresh[path], error)
+
+    def _is_suspect(self, lookup: Lookup) -> bool:
+        providers = self._present(filter(None, map(self.loaded.get, lookup.needs)))
+        starts = tuple(_SYMBOL_STARTS.get(stem, stem).encode() for stem in map(stem_of, lookup.needs) if stem)
+        return elf.may_lack_symbols(lookup.path or "", providers, starts)
 
     def _record(self, lookup: Lookup) -> None:
         earlier = self.lookups.get(lookup.soname, lookup)
@@ -129,9 +143,7 @@ class _Process:
         self.lookups[lookup.soname] = kept
 
     def _present(self, paths: Iterable[str]) -> list[str]:
-        return [
-            path for path in paths if isinstance(self._linkage(path), elf.Linkage) and not is_driver(path)
-        ]
+        return [path for path in paths if isinstance(self._linkage(path), elf.Linkage) and not is_driver(path)]
 
     def _needed(self, path: str) -> tuple[str, ...]:
         linkage = self._linkage(path)
@@ -151,6 +163,7 @@ class _Process:
         return self._files[path]
 
 
+_SYMBOL_STARTS = {"cudart": "cuda", "nvJitLink": "__nvJitLink"}
 _C_RUNTIME = (
     "libc.so",
     "libm.so",

@@ -33,9 +33,7 @@ def _in_folder(folder: str) -> Iterator[Package]:
                 metadata = os.path.join(folder, entry)
                 text = read_text(metadata, "METADATA") if name.startswith(_WITH_REQUIREMENTS) else ""
                 requires = re.findall(r"^Requires-Dist: ((?:nvidia|protobuf|cuda-).*)", text, re.MULTILINE)
-                yield Package(
-                    name, match[2], metadata, read_text(metadata, "INSTALLER").strip(), tuple(requires)
-                )
+                yield Package(name, match[2], metadata, read_text(metadata, "INSTALLER").strip(), tuple(requires))
 
 
 def owned_files(interpreter: Interpreter, packages: Sequence[Package]) -> tuple[OwnedFile, ...]:
@@ -55,9 +53,7 @@ def _in_wheels(packages: Sequence[Package]) -> Iterator[OwnedFile]:
         for file, size in re.findall(r"^([^,\n]+\.so[\d.]*),[^,\n]*,(\d+)", record, re.MULTILINE):
             if stem_of(file):
                 path = os.path.join(os.path.dirname(package.metadata), file)
-                yield OwnedFile(
-                    path, package.name, package.version, package.installer, int(size), _size(path)
-                )
+                yield OwnedFile(path, package.name, package.version, package.installer, int(size), _size(path))
 
 
 def _in_conda(prefix: str) -> Iterator[OwnedFile]:

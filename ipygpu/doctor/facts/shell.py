@@ -57,9 +57,7 @@ _START_UP_FILES = (
         "/etc/fish",
     ),
 )
-_SOURCED = re.compile(
-    r"""(?:^|[\s;&])(?:source|\.)\s+["']?(?:~|\$HOME|\$\{HOME\})?(/[^\s"';]+)""", re.MULTILINE
-)
+_SOURCED = re.compile(r"""(?:^|[\s;&])(?:source|\.)\s+["']?(?:~|\$HOME|\$\{HOME\})?(/[^\s"';]+)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -99,9 +97,7 @@ def ask_terminal(env: Mapping[str, str], cwd: str, children: Children, timeout: 
     files = [os.path.join(top, name) for top in dict.fromkeys(tops) for name in _START_UP_FILES]
     sourced = [path for file in files if file.startswith(home) for path in _SOURCED.findall(read_text(file))]
     watched = [*files, *sourced, *(home + path for path in sourced)]
-    return _ask(
-        _terminal_argv(shell, home), clean, cwd, watched, interpreters.PROBE_ARGUMENTS, children, timeout
-    )
+    return _ask(_terminal_argv(shell, home), clean, cwd, watched, interpreters.PROBE_ARGUMENTS, children, timeout)
 
 
 def _terminal_argv(shell: str, home: str) -> list[str]:
@@ -115,9 +111,7 @@ def _terminal_argv(shell: str, home: str) -> list[str]:
     return [shell, "-l", "-i", "-c", _DUMP]
 
 
-def activate(
-    prefix: str, python: str, env: Mapping[str, str], children: Children, timeout: float
-) -> Variables:
+def activate(prefix: str, python: str, env: Mapping[str, str], children: Children, timeout: float) -> Variables:
     argv = [shutil.which("bash") or "/bin/sh", "-c", activation_script(prefix, python) + _DUMP]
     return _ask(argv, env, prefix, activation_sources(prefix), [], children, timeout).variables
 

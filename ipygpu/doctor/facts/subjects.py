@@ -106,9 +106,7 @@ def this_process() -> Subject:
 def from_python(path: str) -> Subject:
     path = os.path.expanduser(path)
     if os.path.isdir(path):
-        path = os.path.join(
-            path, *(("Scripts", "python.exe") if sys.platform == "win32" else ("bin", "python"))
-        )
+        path = os.path.join(path, *(("Scripts", "python.exe") if sys.platform == "win32" else ("bin", "python")))
     found = shutil.which(path)
     if found is None:
         problem = "is not an executable file" if os.path.exists(path) else "does not exist"
@@ -169,9 +167,7 @@ def _working_folder() -> str:
 
 def _mapped(pid: int) -> tuple[str, ...]:
     lines = read_text(f"/proc/{pid}/maps").split("\n")
-    paths = dict.fromkeys(
-        line[line.find("/") :].removesuffix(" (deleted)") for line in lines if ".so" in line
-    )
+    paths = dict.fromkeys(line[line.find("/") :].removesuffix(" (deleted)") for line in lines if ".so" in line)
     return tuple(filter(stem_of, paths))
 
 

@@ -40,7 +40,5 @@ def run(framework: str, subject: Subject, children: Children, timeout: float) ->
         timed_out=outcome.status is None,
         differences=answer.get("differences", {}),
         gpu_events=answer.get("gpu_events"),
-        log=tuple(
-            lines if len(lines) <= _KEPT_LINES else lines[: _KEPT_LINES // 2] + lines[-_KEPT_LINES // 2 :]
-        ),
+        log=tuple(lines if len(lines) <= _KEPT_LINES else lines[: _KEPT_LINES // 2] + lines[-_KEPT_LINES // 2 :]),
     )

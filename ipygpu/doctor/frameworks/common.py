@@ -30,9 +30,7 @@ def first_match(pattern: str, text: str) -> str | None:
     return match[1] if match else None
 
 
-def owners(
-    location: str, marker: str, packages: Sequence[Package], names: Collection[str]
-) -> tuple[Package, ...]:
+def owners(location: str, marker: str, packages: Sequence[Package], names: Collection[str]) -> tuple[Package, ...]:
     """The distributions that wrote the package at `location`, with the one whose `marker` file survives first."""
     site, folder = os.path.split(location)
     beside = [found for found in packages if found.name in names and os.path.dirname(found.metadata) == site]

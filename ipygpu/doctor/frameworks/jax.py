@@ -48,9 +48,7 @@ def read_build(location: str, packages: Sequence[Package], system: str) -> Build
         version=version,
         location=location,
         has_cuda=True if major else None if is_bundled and version_of(version) < (0, 4, 31) else False,
-        accelerator=next(
-            (others[start] for start in others for name in by_name if name.startswith(start)), None
-        ),
+        accelerator=next((others[start] for start in others for name in by_name if name.startswith(start)), None),
         cuda=(major,) if major else None,
         cudnn=version_of(first_match(r"^nvidia-cudnn-cu\d+.*?>=([\d.]+)", requires))[:2] or None,
         binaries=(_OLDEST_CAPABILITY[major],) if major in _OLDEST_CAPABILITY else (),
@@ -77,9 +75,7 @@ def load_plan(build: Build, interpreter: Interpreter, system: str) -> list[Reque
     )
     if asker is None or major not in _LIBRARIES["cublas"][1]:
         raise LookupError("its CUDA plugin is incomplete, or is for a CUDA that this ipygpu does not know")
-    start_up = (read_text(plugin, "__init__.py") if plugin else "") + read_text(
-        build.location, "_src/xla_bridge.py"
-    )
+    start_up = (read_text(plugin, "__init__.py") if plugin else "") + read_text(build.location, "_src/xla_bridge.py")
     plan = [
         Request((os.path.join(folder, "lib", name),), role="preload")
         for wheel, names in re.findall(r'^ +_load\("(\w+)", \[(.*)\]\)', start_up, re.MULTILINE)

@@ -104,9 +104,7 @@ def load_plan(build: Build, interpreter: Interpreter, system: str) -> list[Reque
     return [
         Request((file("cudart"),), asker, read_at="imported"),
         *(Request((name,), asker) for name in at_listing),
-        Request(
-            (file("cupti"), "cupti.dll" if system == "Windows" else "libcupti.so"), asker, "profiler", "later"
-        ),
+        Request((file("cupti"), "cupti.dll" if system == "Windows" else "libcupti.so"), asker, "profiler", "later"),
     ]
 
 

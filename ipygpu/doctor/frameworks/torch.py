@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 from ipygpu.doctor.catalog import version_of
 from ipygpu.doctor.frameworks.common import XlaSearch, first_match, owners, peek
 from ipygpu.doctor.model import Build, Interpreter, Package, Progress, Request, Stage, Variables
-from ipygpu.system.files import read_text
+from ipygpu.system.files import list_folder, read_text
 
 TITLE = "PyTorch"
 CONDA_PACKAGE = "pytorch"
@@ -57,13 +56,14 @@ def load_plan(build: Build, interpreter: Interpreter, system: str) -> list[Reque
 
 def _preloads(build: Build, interpreter: Interpreter) -> list[str]:
     """The table in `torch/__init__.py`, resolved as `_preload_cuda_deps` does."""
-    table = re.findall(r'"(\w+)"[:,] "(lib[\w-]+\.so\.\*\[0-9\])"', read_text(build.location, "__init__.py"))
+    table = re.findall(r'"(\w+)"[:,] "(lib[\w-]+\.so\.)\*\[0-9\]"', read_text(build.location, "__init__.py"))
     sites = [site for site in interpreter.path if os.path.isdir(os.path.join(site, "nvidia"))]
     shared = f"cu{build.cuda[0]}" if build.cuda else ""
     paths = []
-    for wheel, pattern in table:
+    for wheel, start in table:
         folders = [os.path.join(site, "nvidia", name, "lib") for site in sites for name in (wheel, shared)]
-        paths += [path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/{pattern}")][:1]
+        files = ((folder, name) for folder in folders for name in list_folder(folder))
+        paths += [os.path.join(*file) for file in files if file[1].startswith(start) and file[1][-1].isdigit()][:1]
     return paths
 
 

@@ -94,9 +94,7 @@ def cuda_device(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
     digits = "" if call(cuda, "cuDeviceGetUuid", uuid, device) else uuid.raw.hex()
     groups = [digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]]
     return {
-        "name": None
-        if call(cuda, "cuDeviceGetName", name, 96, device)
-        else name.value.decode(errors="replace"),
+        "name": None if call(cuda, "cuDeviceGetName", name, 96, device) else name.value.decode(errors="replace"),
         "uuid": "-".join(["GPU", *groups]) if digits else None,
         "capability": None if major is None or minor is None else major * 10 + minor,
         "multiprocessors": attribute(MULTIPROCESSOR_COUNT),

@@ -55,9 +55,7 @@ class Repair(Showable):
                 *(Mark(done, change) for change in self.changes),
                 *(Mark("info", note) for note in self.notes),
             ),
-            code=(Code("Put this in the notebook's first cell:", tuple(self.cell.splitlines())),)
-            if self.cell
-            else (),
+            code=(Code("Put this in the notebook's first cell:", tuple(self.cell.splitlines())),) if self.cell else (),
             findings=tuple(finding for finding in after.findings if finding.severity != "info"),
             marks=after.marks,
             details=after.details,

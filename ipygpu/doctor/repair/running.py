@@ -35,26 +35,16 @@ class Plan:
     notes: tuple[str, ...] = ()
 
     def variables(self, env: dict[str, str]) -> dict[str, str]:
-        paths = {
-            name: os.pathsep.join(filter(None, (*it, env.get(name)))) for name, it in self.prepend.items()
-        }
+        paths = {name: os.pathsep.join(filter(None, (*it, env.get(name)))) for name, it in self.prepend.items()}
         return self.assign | paths
 
     def describe(self, mapped: Iterable[str]) -> list[str]:
         loaded = set(map(soname_of, mapped))
         reasons = {"PATH": ", for !python and !pip", "LD_LIBRARY_PATH": ", for child processes"}
         return [
-            *(
-                f"Preload {title_of(path)}: {path}"
-                for path in self.libraries
-                if soname_of(path) not in loaded
-            ),
+            *(f"Preload {title_of(path)}: {path}" for path in self.libraries if soname_of(path) not in loaded),
             *(f"Set {name}={value}" for name, value in self.assign.items()),
-            *(
-                f"Put {it} first on {name}{reasons[name]}"
-                for name, folders in self.prepend.items()
-                for it in folders
-            ),
+            *(f"Put {it} first on {name}{reasons[name]}" for name, folders in self.prepend.items() for it in folders),
         ]
 
     def as_cell(self) -> str:
@@ -95,9 +85,7 @@ def _conclude(facts: Facts, changes: list[str], notes: tuple[str, ...]) -> Repai
     if changes:
         lead = "Repaired in part." if report.verdict == "error" else "Repaired."
         return Repair("repaired", f"{lead} {report.summary}", changes=changes, notes=notes, report=report)
-    lead = (
-        "What is left is not something that %gpufix can change." if faults else "There is nothing to repair."
-    )
+    lead = "What is left is not something that %gpufix can change." if faults else "There is nothing to repair."
     return Repair("unchanged", f"{lead} {report.summary}", report=report)
 
 
@@ -106,17 +94,13 @@ def make_plan(subject: Subject, examiner: Examiner) -> tuple[Plan, Facts, Facts]
     before = facts = examiner.facts(subject)
     plan = Plan()
     for _ in range(effects.ROUNDS):
-        extended = _extended(
-            plan, [it for it in effects.remedies(facts) if it.too_late is None], facts, before
-        )
+        extended = _extended(plan, [it for it in effects.remedies(facts) if it.too_late is None], facts, before)
         if extended == plan:
             break
         plan = extended
         now = dict(subject.now or subject.started)
         fresh = [path for path in plan.libraries if path not in subject.mapped]
-        facts = examiner.facts(
-            replace(subject, mapped=(*subject.mapped, *fresh), now=now | plan.variables(now))
-        )
+        facts = examiner.facts(replace(subject, mapped=(*subject.mapped, *fresh), now=now | plan.variables(now)))
     if victim := effects.made_worse(before, facts):
         raise IpygpuError(
             f"Nothing was changed: the repair would break {victim}. Give each framework its own environment."
@@ -127,9 +111,7 @@ def make_plan(subject: Subject, examiner: Examiner) -> tuple[Plan, Facts, Facts]
 def _extended(plan: Plan, remedies: list[Remedy], facts: Facts, before: Facts) -> Plan:
     cures = [*plan.cures, *(path for remedy in remedies for path in remedy.libraries)]
     # nvidia-smi and NCCL need NVML even where no framework asks for it at the start.
-    beside = (
-        os.path.join(os.path.dirname(path), NVML) for path in list(cures) if os.path.basename(path) == LIBCUDA
-    )
+    beside = (os.path.join(os.path.dirname(path), NVML) for path in list(cures) if os.path.basename(path) == LIBCUDA)
     cures = list(dict.fromkeys([*cures, *filter(os.path.exists, beside)]))
     programs = [*plan.prepend.get("PATH", ()), *(folder for remedy in remedies for folder in remedy.programs)]
 
@@ -143,9 +125,7 @@ def _extended(plan: Plan, remedies: list[Remedy], facts: Facts, before: Facts) -
         if harm
     ]
     if "tensorflow" in before.imported and any(stem_of(path) == "cupti" for path in cures):
-        notes.append(
-            "If you have already taken a profile in this kernel, restart it: TensorFlow looks for CUPTI once."
-        )
+        notes.append("If you have already taken a profile in this kernel, restart it: TensorFlow looks for CUPTI once.")
     prepend = {"PATH": tuple(dict.fromkeys(programs)), "LD_LIBRARY_PATH": tuple(for_children)}
     return Plan(
         cures=tuple(cures),
@@ -159,9 +139,7 @@ def _extended(plan: Plan, remedies: list[Remedy], facts: Facts, before: Facts) -
 def _in_dependency_order(cures: list[str], facts: Facts) -> tuple[str, ...]:
     """Loaded by path, a library has only its own RUNPATH, so each of its needs is chosen and loaded first."""
     # Later entries win: what is loaded already, then the cures, then what the frameworks get, then any copy.
-    working = [
-        it.path for install in facts.installs.values() for it in install.lookups or () if it.ok and it.path
-    ]
+    working = [it.path for install in facts.installs.values() for it in install.lookups or () if it.ok and it.path]
     chosen = {soname_of(path): path for path in (*working, *cures, *facts.mapped)}
     ordered: dict[str, None] = {}
 
@@ -184,9 +162,7 @@ def _rehearse(plan: Plan, subject: Subject, examiner: Examiner) -> None:
     if not plan.libraries:
         return
     argv = [subject.python, "-I", "-S", "-B", script("load_libraries"), *plan.libraries]
-    outcome = examiner.children.run(
-        argv, env=subject.env, cwd=subject.target.cwd, timeout=examiner.options.timeout
-    )
+    outcome = examiner.children.run(argv, env=subject.env, cwd=subject.target.cwd, timeout=examiner.options.timeout)
     if outcome.failure:
         answer = records(outcome.stdout)
         why = answer.get("error") or f"the child {outcome.failure}"

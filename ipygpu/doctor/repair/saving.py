@@ -40,9 +40,7 @@ def save(subject: Subject, examiner: Examiner, *, name: str | None, dry_run: boo
     launch, facts = starting.plan(subject, first, own_env, examiner)
     report = Report(facts)
     if source and launch == first and name is None:
-        lead = (
-            "A saved kernel would not mend this." if report.verdict != "ok" else "There is nothing to save."
-        )
+        lead = "A saved kernel would not mend this." if report.verdict != "ok" else "There is nothing to save."
         return Repair("unchanged", f"{lead} {report.summary}", report=report)
     if "ipykernel" not in facts.interpreter.modules:
         command = advice.install(facts, ["ipykernel"])
@@ -76,9 +74,7 @@ def _first_cell(subject: Subject, examiner: Examiner) -> Repair:
     plan, _, expected = running.make_plan(starting.restarted(subject), examiner)
     report = Report(expected)
     if not plan.describe(()):
-        return Repair(
-            "unchanged", f"There is nothing that a first cell could mend. {report.summary}", report=report
-        )
+        return Repair("unchanged", f"There is nothing that a first cell could mend. {report.summary}", report=report)
     summary = "Kernelspecs don't last here, so keep the repair in the notebook instead."
     return Repair("planned", summary, notes=plan.notes, report=report, cell=plan.as_cell())
 
@@ -113,9 +109,7 @@ def _claim(name: str, origin: dict[str, Any], launch: Launch) -> Spec | None:
         store.refuse_if_edited(ours)
         return ours
     if name in kernelspecs.registered() or os.path.lexists(os.path.join(store.kernels_folder(), name)):
-        raise IpygpuError(
-            f"Nothing was saved: the name {name!r} is taken by another kernel. Choose one with --name."
-        )
+        raise IpygpuError(f"Nothing was saved: the name {name!r} is taken by another kernel. Choose one with --name.")
     return None
 
 
@@ -125,9 +119,7 @@ def _contents(
     plain: dict[str, Any] = {"language": "python", "metadata": {"debugger": True}}
     document = dict(source.document) if source else plain
     arguments = (
-        [it.replace("{resource_dir}", source.folder) for it in source.command[1:]]
-        if source
-        else _DEFAULT_ARGUMENTS
+        [it.replace("{resource_dir}", source.folder) for it in source.command[1:]] if source else _DEFAULT_ARGUMENTS
     )
     env = source.env | {key: _literal(value) for key, value in source.assignments} if source else {}
     files = _logos(source.folder) if source else {}
@@ -170,9 +162,7 @@ def _describe(launch: Launch) -> list[str]:
     ]
 
 
-def undo(
-    *, name: str | None, python: str | os.PathLike[str] | None, kernel: str | None, dry_run: bool
-) -> Repair:
+def undo(*, name: str | None, python: str | os.PathLike[str] | None, kernel: str | None, dry_run: bool) -> Repair:
     """Goes by what was recorded, so it works after the original kernel or environment is gone."""
     if python is not None and kernel is not None:
         raise IpygpuError("Choose one target: a Python or a kernel.")
@@ -195,12 +185,8 @@ def undo(
     for spec in specs:
         store.refuse_if_edited(spec)
     if not specs:
-        others = [
-            f"Saved for other targets, and removed with --undo --name: {spec.name}" for spec in store.saved()
-        ]
-        return Repair(
-            "unchanged", "ipygpu has saved no such kernel, so there is nothing to undo.", notes=others
-        )
+        others = [f"Saved for other targets, and removed with --undo --name: {spec.name}" for spec in store.saved()]
+        return Repair("unchanged", "ipygpu has saved no such kernel, so there is nothing to undo.", notes=others)
     changes = [f"Remove the kernel {spec.name!r} from {spec.folder}" for spec in specs]
     if dry_run:
         return Repair("planned", "Nothing was removed. This is what --undo would do.", changes=changes)

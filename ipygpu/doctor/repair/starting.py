@@ -28,18 +28,14 @@ def restarted(subject: Subject) -> Subject:
 
 def _under_a_bare_server(subject: Subject, own: Mapping[str, str]) -> Subject:
     """Run from a terminal, we have its variables. The server that will start the kernel may have none of them."""
-    started = {
-        name: value for name, value in subject.started.items() if name not in _FROM_A_TERMINAL or name in own
-    }
+    started = {name: value for name, value in subject.started.items() if name not in _FROM_A_TERMINAL or name in own}
     started |= {name: value for name, value in own.items() if name in _FROM_A_TERMINAL}
     if sys.platform != "win32" and "PATH" not in own:
         started["PATH"] = "/usr/local/bin:/usr/bin:/bin"
     return replace(subject, started=started, now=with_loader_variables(started, subject.started))
 
 
-def plan(
-    subject: Subject, launch: Launch, own_env: Mapping[str, str], examiner: Examiner
-) -> tuple[Launch, Facts]:
+def plan(subject: Subject, launch: Launch, own_env: Mapping[str, str], examiner: Examiner) -> tuple[Launch, Facts]:
     """The launch, and the facts of a kernel that starts with it. `own_env` is what its spec sets already."""
     scenarios = [restarted(subject)]
     is_running_kernel = subject.target.kind == "this" and subject.target.is_kernel
@@ -79,19 +75,14 @@ def _extended(launch: Launch, facts: Facts) -> Launch:
 
     cures = [path for remedy in remedies for path in remedy.libraries]
     on_windows = facts.host.system == "Windows"
-    links = [
-        path for path in cures if not on_windows and effects.harm_of(os.path.dirname(path), cures, facts)
-    ]
+    links = [path for path in cures if not on_windows and effects.harm_of(os.path.dirname(path), cures, facts)]
     folders = [os.path.dirname(path) for path in cures if path not in links]
     programs = [folder for remedy in remedies for folder in remedy.programs]
     additions = {"PATH": programs + folders} if on_windows else {"PATH": programs, "LD_LIBRARY_PATH": folders}
-    prepend = {
-        name: tuple(dict.fromkeys([*launch.prepend.get(name, ()), *more])) for name, more in additions.items()
-    }
+    prepend = {name: tuple(dict.fromkeys([*launch.prepend.get(name, ()), *more])) for name, more in additions.items()}
     return replace(
         launch,
         prepend={name: folders for name, folders in prepend.items() if folders},
-        assign=launch.assign
-        | {name: value for remedy in remedies for name, value in remedy.variables.items()},
+        assign=launch.assign | {name: value for remedy in remedies for name, value in remedy.variables.items()},
         links=tuple(sorted({os.path.basename(path): path for path in (*links, *launch.links)}.values())),
     )

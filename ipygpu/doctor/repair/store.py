@@ -28,9 +28,7 @@ class Contents:
     def digest(self) -> str:
         """Of all but the two keys that the store adds. It tells whether someone else has edited the kernel."""
         metadata = self.document["metadata"]
-        record = {
-            key: value for key, value in metadata["ipygpu"].items() if key not in ("digest", "folders_made")
-        }
+        record = {key: value for key, value in metadata["ipygpu"].items() if key not in ("digest", "folders_made")}
         files = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
         whole = [self.document | {"metadata": metadata | {"ipygpu": record}}, files, self.links]
         return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
@@ -117,9 +115,7 @@ def remove(spec: Spec) -> None:
         finally:
             shutil.rmtree(workshop)
     except OSError as error:
-        raise IpygpuError(
-            f"The kernel {spec.name!r} can't be removed from {kernels} ({error.strerror})."
-        ) from None
+        raise IpygpuError(f"The kernel {spec.name!r} can't be removed from {kernels} ({error.strerror}).") from None
     _remove_empty(kernels, _folders_made(spec))
 
 

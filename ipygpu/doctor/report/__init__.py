@@ -31,8 +31,7 @@ class Report(Showable):
         judgement = judge(facts)
         self.findings: tuple[Finding, ...] = judgement.findings
         self.frameworks: dict[str, FrameworkStatus] = {
-            name: FrameworkStatus(facts.installs[name].build.version, state)
-            for name, state in judgement.states.items()
+            name: FrameworkStatus(facts.installs[name].build.version, state) for name, state in judgement.states.items()
         }
         self.verdict: Verdict = verdict_of(self.findings)
         self._headline = summary.headline(facts, judgement)

@@ -18,9 +18,7 @@ def _hardware(facts: Facts) -> str:
     if not devices:
         return "a GPU"
     names = [device.name or "unnamed" for device in devices]
-    kinds = [
-        name if names.count(name) == 1 else f"{names.count(name)} × {name}" for name in dict.fromkeys(names)
-    ]
+    kinds = [name if names.count(name) == 1 else f"{names.count(name)} × {name}" for name in dict.fromkeys(names)]
     driver = [f"driver {facts.nvml.version}"] if facts.nvml and facts.nvml.version else []
     return f"your GPU{'s' * (len(devices) > 1)} ({', '.join(kinds + driver)})"
 
@@ -35,9 +33,7 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
     codes = [finding.code for finding in judgement.findings]
 
     def those(state: str) -> list[str]:
-        return [
-            advice.named(facts.installs[name].build) for name, it in judgement.states.items() if it == state
-        ]
+        return [advice.named(facts.installs[name].build) for name, it in judgement.states.items() if it == state]
 
     ready, blocked, unknown = those("ready"), those("blocked"), those("unknown")
     if facts.pending:
@@ -77,13 +73,14 @@ def subject_line(facts: Facts) -> str:
 
 
 def marks(facts: Facts) -> tuple[Mark, ...]:
-    installs = {
-        name: it for name, it in facts.installs.items() if it.build.has_cuda and facts.wanted in (None, name)
-    }
+    installs = {name: it for name, it in facts.installs.items() if it.build.has_cuda and facts.wanted in (None, name)}
     found = [_driver(facts)]
     for name, install in installs.items():
-        prefix = f"{advice.title(name)}: " if len(installs) > 1 else ""
-        found += [Mark(mark.status, prefix + mark.text) for mark in _libraries(facts, install)]
+        parts = list(_libraries(facts, install))
+        if len(installs) > 1:
+            troubled = [Mark(it.status, f"{advice.title(name)}: {it.text}") for it in parts if it.status != "ok"]
+            parts = troubled or [Mark("ok", f"{advice.title(name)}'s libraries")]
+        found += parts
     if "your terminal" in facts.pending:
         found.append(Mark("pending", "running your shell's start-up files"))
     elif "shell" in facts.variables:

@@ -35,10 +35,7 @@ def comparison(facts: Facts, *, only_differences: bool) -> Table | None:
         for column in columns
         if column in ("started", "shell")
         or any(row[column] != row["started"] for row in rows.values())
-        or (
-            column == "server"
-            and any(row.get("shell", row["started"]) != row["started"] for row in rows.values())
-        )
+        or (column == "server" and any(row.get("shell", row["started"]) != row["started"] for row in rows.values()))
     ]
     rows = _python_rows(facts) | rows
     cells = [(name, *(row.get(column, "") for column in columns)) for name, row in rows.items()]
@@ -49,9 +46,7 @@ def comparison(facts: Facts, *, only_differences: bool) -> Table | None:
         "now": f"{subject} now",
     }
     header = ("", *(headings[column] for column in columns), "")
-    return (
-        Table("Differences" if only_differences else "Side by side", header, tuple(cells)) if cells else None
-    )
+    return Table("Differences" if only_differences else "Side by side", header, tuple(cells)) if cells else None
 
 
 def _python_rows(facts: Facts) -> dict[str, dict[str, str]]:
@@ -59,10 +54,7 @@ def _python_rows(facts: Facts) -> dict[str, dict[str, str]]:
         return f"{interpreter.prefix} ({interpreter.version})"
 
     def frameworks(builds: list[Build]) -> str:
-        return (
-            ", ".join(advice.named(build) + " (CPU)" * (build.has_cuda is False) for build in builds)
-            or "none"
-        )
+        return ", ".join(advice.named(build) + " (CPU)" * (build.has_cuda is False) for build in builds) or "none"
 
     rows = {
         "Python": {"started": python(facts.interpreter)},
@@ -77,9 +69,7 @@ def _python_rows(facts: Facts) -> dict[str, dict[str, str]]:
 def _library_rows(facts: Facts, columns: list[str]) -> dict[str, dict[str, str]]:
     """The effect of those variables: each library that loads under one set and not here."""
     failing = [("driver", lookup) for lookup in facts.driver_lookups if not lookup.ok]
-    failing += [
-        (name, it) for name, install in facts.installs.items() for it in install.lookups or () if not it.ok
-    ]
+    failing += [(name, it) for name, install in facts.installs.items() for it in install.lookups or () if not it.ok]
     patterns: dict[tuple[str, ...], list[str]] = {}
     for owner, lookup in failing:
         loads = [
@@ -135,9 +125,7 @@ def _machine(facts: Facts) -> Table:
     ]
     if facts.cuda and facts.cuda.loaded:
         version = facts.nvml.version if facts.nvml and facts.nvml.version else "unknown version"
-        rows.append(
-            ("driver", f"{version}, for CUDA {dotted(facts.cuda.cuda or ()) or '?'}, {facts.cuda.path or ''}")
-        )
+        rows.append(("driver", f"{version}, for CUDA {dotted(facts.cuda.cuda or ()) or '?'}, {facts.cuda.path or ''}"))
     for index, gpu in enumerate(facts.gpus):
         capability = gpu.capability and f"compute capability {gpu.capability // 10}.{gpu.capability % 10}"
         parts = (gpu.name, gpu.memory_total and size(gpu.memory_total), capability)
@@ -148,9 +136,7 @@ def _machine(facts: Facts) -> Table:
 def _install(install: Install) -> Table:
     build = install.build
     versions = [
-        f"{name} {dotted(version)}"
-        for name, version in (("CUDA", build.cuda), ("cuDNN", build.cudnn))
-        if version
+        f"{name} {dotted(version)}" for name, version in (("CUDA", build.cuda), ("cuDNN", build.cudnn)) if version
     ]
     rows = [
         ("folder", build.location),

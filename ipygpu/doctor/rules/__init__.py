@@ -80,9 +80,7 @@ def judge(facts: Facts) -> Judgement:
     states = {name: _state(name, facts, findings, unknown) for name in facts.installs}
     findings = [_in_context(finding, facts, findings, states) for finding in findings]
     findings += [_unknown(topic, why) for topic, why in unknown.items()]
-    findings = [
-        finding for finding in findings if facts.wanted is None or finding.framework in (None, facts.wanted)
-    ]
+    findings = [finding for finding in findings if facts.wanted is None or finding.framework in (None, facts.wanted)]
     states = {name: state for name, state in states.items() if facts.wanted in (None, name)}
     return Judgement(tuple(sorted(findings, key=lambda finding: _RANK[finding.severity])), states)
 
@@ -110,16 +108,10 @@ def _state(name: str, facts: Facts, findings: list[Finding], unknown: dict[str, 
     sees_gpu = bool(facts.gpus or install.progress.gpus)
     is_whole = install.lookups is not None and all(it.ok for it in install.lookups if it.role == "required")
     is_judged = not any(topic.startswith("the rule ") for topic in unknown)
-    return (
-        "ready"
-        if sees_gpu and is_whole and is_judged and not libraries.awaits_nvml(facts, install)
-        else "unknown"
-    )
+    return "ready" if sees_gpu and is_whole and is_judged and not libraries.awaits_nvml(facts, install) else "unknown"
 
 
-def _in_context(
-    finding: Finding, facts: Facts, findings: list[Finding], states: dict[str, GpuState]
-) -> Finding:
+def _in_context(finding: Finding, facts: Facts, findings: list[Finding], states: dict[str, GpuState]) -> Finding:
     is_spare = finding.framework not in (*facts.imported, facts.wanted) and "ready" in states.values()
     if finding.code == "cpu-only-build" and is_spare:
         return replace(finding, severity="info")

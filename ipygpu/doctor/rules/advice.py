@@ -62,9 +62,7 @@ def offer(facts: Facts, remedy: Remedy) -> Remedy:
         text = "Restart the kernel and run %gpufix first, or run %gpufix --save and switch to the new kernel."
         return replace(remedy, text=f"{remedy.too_late} {text}")
 
-    which = (
-        ("--kernel", target.kernel_name) if target.kernel_name else ("--python", facts.interpreter.executable)
-    )
+    which = ("--kernel", target.kernel_name) if target.kernel_name else ("--python", facts.interpreter.executable)
     save = run(facts, "ipygpu", "fix", *which)
     by_hand = () if target.is_kernel else _by_hand(facts, remedy)
     if by_hand:
@@ -94,11 +92,7 @@ def set_variable(facts: Facts, name: str, value: str | None) -> str:
             if value is None
             else f"import os; os.environ[{name!r}] = {value!r}"
         )
-    return (
-        commands.unset(name, facts.host.shell)
-        if value is None
-        else commands.assign(name, value, facts.host.shell)
-    )
+    return commands.unset(name, facts.host.shell) if value is None else commands.assign(name, value, facts.host.shell)
 
 
 def then_restart(facts: Facts) -> str:
@@ -167,13 +161,9 @@ def wheel_for(build: Build, wheel: str, fallback_version: str = "") -> str:
     return f"{wheel}-cu{major}{fallback_version}"
 
 
-def install_libraries(
-    facts: Facts, build: Build, sonames: Sequence[str], *, upgrade: bool = False
-) -> tuple[str, ...]:
+def install_libraries(facts: Facts, build: Build, sonames: Sequence[str], *, upgrade: bool = False) -> tuple[str, ...]:
     """The command that installs these libraries in the versions that `build` needs."""
-    libraries = {
-        LIBRARIES[stem]: soname for soname in sonames if (stem := stem_of(soname)) and LIBRARIES[stem].wheel
-    }
+    libraries = {LIBRARIES[stem]: soname for soname in sonames if (stem := stem_of(soname)) and LIBRARIES[stem].wheel}
     if not libraries:
         return ()
     cuda = build.cuda or (12,)
@@ -188,18 +178,12 @@ def install_libraries(
     if is_from_conda(build) or (cuda < (11, 7) and facts.interpreter.manager in ("conda", "pixi")):
         toolkit = f"cudatoolkit={'.'.join(map(str, cuda[:2]))}"
         specs = [
-            f"cudnn{versions(soname)}"
-            if library.conda == "cudnn"
-            else toolkit
-            if cuda[0] < 12
-            else library.conda or ""
+            f"cudnn{versions(soname)}" if library.conda == "cudnn" else toolkit if cuda[0] < 12 else library.conda or ""
             for library, soname in libraries.items()
         ]
         return (conda_install(facts, [*dict.fromkeys(specs), f"cuda-version={cuda[0]}"]),)
     whole = FRAMEWORKS[build.name].cuda_requirement(build, None)
     if len(libraries) > 2 and "[" in whole and "==" in whole and not upgrade:
         return (install(facts, [whole]),)
-    wheels = [
-        wheel_for(build, library.wheel or "", versions(soname)) for library, soname in libraries.items()
-    ]
+    wheels = [wheel_for(build, library.wheel or "", versions(soname)) for library, soname in libraries.items()]
     return (install(facts, wheels, *["--upgrade"] * upgrade),)

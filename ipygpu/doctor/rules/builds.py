@@ -28,9 +28,7 @@ def cpu_only(facts: Facts) -> Iterator[Finding]:
     for name, install in facts.installs.items():
         build = install.build
         if build.has_cuda is False and facts.host.system != "Darwin":
-            origin = (
-                f"{build.packages[0].name} {build.packages[0].version}" if build.packages else named(build)
-            )
+            origin = f"{build.packages[0].name} {build.packages[0].version}" if build.packages else named(build)
             evidence = [f"installed: {origin} in {build.location}"]
             if name == "jax":
                 evidence.append("lacks: a CUDA plugin (jax-cuda12-plugin or jax-cuda13-plugin)")
@@ -40,9 +38,7 @@ def cpu_only(facts: Facts) -> Iterator[Finding]:
             title = f"{named(build)} is {kind}, with no CUDA in it."
             is_fitting = build.accelerator is not None and not facts.cards
             severity: Severity = "info" if is_fitting else "error"
-            yield Finding(
-                "cpu-only-build", severity, title, tuple(evidence), _get_cuda_build(facts, build), name
-            )
+            yield Finding("cpu-only-build", severity, title, tuple(evidence), _get_cuda_build(facts, build), name)
 
 
 def _get_cuda_build(facts: Facts, build: Build) -> Fix:
@@ -56,9 +52,7 @@ def _get_cuda_build(facts: Facts, build: Build) -> Fix:
         package = "jaxlib" if name == "jax" else FRAMEWORKS[name].CONDA_PACKAGE
         spec = f"{package}={(build.version or '*').partition('+')[0]}=cuda*"
         command = advice.conda_install(facts, [spec], replacing=name)
-        override = (
-            "" if facts.gpus else advice.run(facts, "env", f"CONDA_OVERRIDE_CUDA={min(driver, 12)}.9") + " "
-        )
+        override = "" if facts.gpus else advice.run(facts, "env", f"CONDA_OVERRIDE_CUDA={min(driver, 12)}.9") + " "
         return Fix(f"Ask for the CUDA build by name{restart}:", (override + command,))
     requirement = FRAMEWORKS[name].cuda_requirement(build, driver)
     # PyPI's torch has CUDA only on Linux, and only for the newest drivers.
@@ -93,9 +87,7 @@ def instructions(facts: Facts) -> Iterator[Finding]:
                 "error",
                 f"This CPU has no AVX instructions, so importing {advice.title(name)} kills the process.",
                 ("flags: /proc/cpuinfo does not list avx",),
-                Fix(
-                    "In a virtual machine, set the CPU type to `host`. Otherwise try conda-forge's build, or PyTorch."
-                ),
+                Fix("In a virtual machine, set the CPU type to `host`. Otherwise try conda-forge's build, or PyTorch."),
                 name,
             )
 
@@ -131,9 +123,7 @@ def _older_build(facts: Facts, build: Build) -> tuple[str, ...]:
         return (advice.conda_install(facts, ["cuda-version=12"]),)
     requirement = FRAMEWORKS[build.name].cuda_requirement(build, 12)
     if build.name == "torch":
-        return (
-            advice.install(facts, [f"{requirement}+cu126"], "--extra-index-url", f"{_TORCH_BUILDS}cu126"),
-        )
+        return (advice.install(facts, [f"{requirement}+cu126"], "--extra-index-url", f"{_TORCH_BUILDS}cu126"),)
     if build.name == "jax":
         plugins = [name for name in build.companions if name != "jaxlib"]
         return (advice.pip(facts, "uninstall", *plugins), advice.install(facts, [requirement]))
@@ -158,16 +148,12 @@ def _fit(build: Build, gpu: Device) -> str:
         return "fine"
     if have < min(build.binaries + build.ptx):
         return "too old"
-    if build.compiles_at_run_time or any(
-        code <= have and code // 10 == have // 10 for code in build.binaries
-    ):
+    if build.compiles_at_run_time or any(code <= have and code // 10 == have // 10 for code in build.binaries):
         return "fine"
     return "slow" if any(code <= have for code in build.ptx) else "too new"
 
 
-def _misfit(
-    facts: Facts, build: Build, gpus: list[Device], fit: str, severity: Severity, name: str
-) -> Finding:
+def _misfit(facts: Facts, build: Build, gpus: list[Device], fit: str, severity: Severity, name: str) -> Finding:
     cards, oldest = listing(gpu.name or "GPU" for gpu in gpus), min(gpu.capability or 0 for gpu in gpus)
     built_for = ", ".join(map(_capability, build.binaries)) + " and later" * build.compiles_at_run_time
     evidence = (f"GPU: compute capability {_capability(oldest)}", f"built for: {built_for}")
@@ -175,11 +161,7 @@ def _misfit(
     if fit == "too old":
         cuda_12_helps = (build.cuda or ()) >= (13,) and oldest >= OLDEST_CAPABILITY[12]
         commands = _older_build(facts, build) if cuda_12_helps else ()
-        text = (
-            "Install a build for CUDA 12:"
-            if commands
-            else f"Use an older {advice.title(name)}, or a newer GPU."
-        )
+        text = "Install a build for CUDA 12:" if commands else f"Use an older {advice.title(name)}, or a newer GPU."
         title = f"The {cards} is too old for {named(build)}."
         return Finding("gpu-too-old", severity, title, (*evidence, fails), Fix(text, commands), name)
     if fit == "too new":

@@ -43,11 +43,7 @@ def _incomplete(facts: Facts, install: Install, found: XlaTools) -> Finding:
     severity: Severity = "warning" if is_optional else "error"
     evidence = (
         f"searched: {', '.join(found.roots)}" + ("" if has_ptxas else ", and PATH"),
-        *(
-            f"refused: {it.path} ({dotted(it.version or ()) or 'it does not run'})"
-            for it in found.ptxas
-            if it.refused
-        ),
+        *(f"refused: {it.path} ({dotted(it.version or ()) or 'it does not run'})" for it in found.ptxas if it.refused),
         *(f"found: {root}" for root in facts.toolkits[:1]),
         f"effect: the GPU is listed, and {'code that uses jit_compile' if is_optional else 'training'} fails",
     )
@@ -62,9 +58,7 @@ def _fix(facts: Facts, install: Install, code: str) -> Fix:
         if build.name == "jax":  # it sets XLA's flag itself, from this variable, when it is imported
             variables, is_read = {"CUDA_ROOT": root}, install.progress.reached("imported")
         else:
-            others = re.sub(
-                r"""--xla_gpu_cuda_data_dir=("[^"]*"|'[^']*'|\S*)""", "", facts.now.get("XLA_FLAGS", "")
-            )
+            others = re.sub(r"""--xla_gpu_cuda_data_dir=("[^"]*"|'[^']*'|\S*)""", "", facts.now.get("XLA_FLAGS", ""))
             value = f'"{root}"' if re.search(r"\s", root) else root
             variables = {"XLA_FLAGS": f"{others.strip()} --xla_gpu_cuda_data_dir={value}".strip()}
             is_read = install.progress.reached("running")

@@ -11,12 +11,12 @@ from ipygpu.doctor.catalog import is_driver, stem_of, title_of
 from ipygpu.doctor.model import Facts, Install, Lookup, OwnedFile
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.advice import Remedy
-from ipygpu.doctor.rules.libraries import is_own, own_copy, too_late
+from ipygpu.doctor.rules.libraries import own_copy, too_late
 
 
 def _strays(facts: Facts, lookups: list[Lookup]) -> dict[Lookup, str]:
     """Those that come from outside the environment although it has its own."""
-    outside = [it for it in lookups if it.ok and not is_own(facts, it) and not is_driver(it.soname)]
+    outside = [it for it in lookups if it.ok and it.folder not in facts.own_folders and not is_driver(it.soname)]
     return {lookup: cure for lookup in outside if (cure := own_copy(facts, lookup.soname))}
 
 
@@ -43,9 +43,7 @@ def cudnn(facts: Facts) -> Iterator[Finding]:
                     f"from: {folder} ({', '.join(it.soname for it in parts if it.folder == folder)})"
                     for folder in folders
                 ),
-                _prefer_own(facts, name, strays)
-                if strays
-                else Fix("Keep one of these installs on the path."),
+                _prefer_own(facts, name, strays) if strays else Fix("Keep one of these installs on the path."),
                 name,
             )
 
@@ -89,14 +87,8 @@ def overwritten(facts: Facts) -> Iterator[Finding]:
         suffix = f"-cu{install.build.cuda[0]}" if install.build.cuda else ""
         losers, winners = {}, {}
         for files in (claims.get(lookup.path or "", []) for lookup in install.lookups or ()):
-            intact = [
-                file
-                for file in files
-                if file.size == file.size_on_disk and re.search(r"-cu\d+$", file.package)
-            ]
-            lost = [
-                file for file in files if file.package.endswith(suffix) and file.size != file.size_on_disk
-            ]
+            intact = [file for file in files if file.size == file.size_on_disk and re.search(r"-cu\d+$", file.package)]
+            lost = [file for file in files if file.package.endswith(suffix) and file.size != file.size_on_disk]
             if intact and lost:
                 winners[intact[0].package], losers[lost[0].package] = intact[0], lost[0]
         if losers:

@@ -91,24 +91,18 @@ def ignored(facts: Facts) -> Iterator[Finding]:
 
 def memory(facts: Facts) -> Iterator[Finding]:
     cards = [card for card in visible_cards(facts) if card.memory_total]
-    full = [
-        card for card in cards if (held_by_others(facts, card) or 0) > _NEARLY_FULL * (card.memory_total or 0)
-    ]
+    full = [card for card in cards if (held_by_others(facts, card) or 0) > _NEARLY_FULL * (card.memory_total or 0)]
     if full:
         holders = sorted(
             (it for card in full for it in card.processes if it.pid != facts.target.pid),
             key=lambda it: -(it.memory_used or 0),
         )
         which = (
-            "The GPU is"
-            if len(cards) == 1
-            else f"{len(full)} of {len(cards)} GPUs {'is' if len(full) == 1 else 'are'}"
+            "The GPU is" if len(cards) == 1 else f"{len(full)} of {len(cards)} GPUs {'is' if len(full) == 1 else 'are'}"
         )
         yield Finding(
             "gpu-nearly-full",
-            "warning"
-            if cards[0] in full
-            else "info",  # work goes to the first one unless it is told otherwise
+            "warning" if cards[0] in full else "info",  # work goes to the first one unless it is told otherwise
             f"{which} nearly full before you start.",
             (
                 *(

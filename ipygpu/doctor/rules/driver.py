@@ -51,9 +51,7 @@ def _said(facts: Facts) -> tuple[str, ...]:
         outcome = f"error {answer.status}" if answer.status else count(len(answer.devices), "device")
         return f"{label}: {outcome}" + (f", from {answer.path}" if answer.path else "")
 
-    return tuple(
-        line(label, answer) for label, answer in (("cuInit", facts.cuda), ("NVML", facts.nvml)) if answer
-    )
+    return tuple(line(label, answer) for label, answer in (("cuInit", facts.cuda), ("NVML", facts.nvml)) if answer)
 
 
 def _error(facts: Facts, code: str, title: str, fix: Fix, *evidence: str) -> Finding:
@@ -63,8 +61,7 @@ def _error(facts: Facts, code: str, title: str, fix: Fix, *evidence: str) -> Fin
 def no_device(facts: Facts) -> Iterator[Finding]:
     cuda = facts.cuda
     is_working = any(
-        it.progress.gpus or (name == "torch" and it.progress.reached("running"))
-        for name, it in facts.installs.items()
+        it.progress.gpus or (name == "torch" and it.progress.reached("running")) for name, it in facts.installs.items()
     )
     if cuda is None or cuda.devices or is_working or any(lookup.error for lookup in facts.driver_lookups):
         return
@@ -74,20 +71,14 @@ def no_device(facts: Facts) -> Iterator[Finding]:
 
 def _has_hardware(facts: Facts) -> bool:
     host = facts.host
-    is_answering = bool(
-        _nvml_codes(facts) & {_NO_PERMISSION, _GPU_IS_LOST, _BLOCKED_BY_SYSTEM, _VERSION_MISMATCH}
-    )
+    is_answering = bool(_nvml_codes(facts) & {_NO_PERMISSION, _GPU_IS_LOST, _BLOCKED_BY_SYSTEM, _VERSION_MISMATCH})
     return bool(facts.cards or host.module_version or "NVIDIA" in host.gpu_vendors or is_answering)
 
 
 def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
     path = cuda.path or ""
     real = next(
-        (
-            copy.path
-            for copy in facts.copies
-            if copy.path.endswith("/libcuda.so.1") and not path.startswith(copy.path)
-        ),
+        (copy.path for copy in facts.copies if copy.path.endswith("/libcuda.so.1") and not path.startswith(copy.path)),
         None,
     )
     if facts.on("wsl") and path and not path.startswith("/usr/lib/wsl/"):
@@ -95,13 +86,8 @@ def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
             "wsl-linux-driver",
             "A Linux driver is installed inside WSL, and it hides the one from Windows.",
         )
-        text = (
-            "Remove the Linux driver's packages (nvidia-driver-*, libnvidia-compute-*). WSL needs none."
-            + _AS_ROOT
-        )
-        real = next(
-            (copy.path for copy in facts.copies if copy.path == "/usr/lib/wsl/lib/libcuda.so.1"), None
-        )
+        text = "Remove the Linux driver's packages (nvidia-driver-*, libnvidia-compute-*). WSL needs none." + _AS_ROOT
+        real = next((copy.path for copy in facts.copies if copy.path == "/usr/lib/wsl/lib/libcuda.so.1"), None)
     elif (cuda.status == _STUB or "/stubs/" in path) and (real or _has_hardware(facts)):
         code, title = (
             "driver-stub",
@@ -118,9 +104,7 @@ def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
         return None
     fix = Fix(text)
     if real and facts.driver_lookups:
-        fix = advice.offer(
-            facts, Remedy(libraries=(real,), too_late=too_late(facts, None, facts.driver_lookups[0]))
-        )
+        fix = advice.offer(facts, Remedy(libraries=(real,), too_late=too_late(facts, None, facts.driver_lookups[0])))
     return _error(facts, code, title, fix, *([f"found: {real}"] if real else []))
 
 
@@ -135,9 +119,7 @@ def _mismatch(facts: Facts, cuda: DriverAnswer | None) -> Finding | None:
         "driver-mismatch",
         "The NVIDIA driver was updated, and its old kernel module is still loaded.",
         Fix(
-            "Reboot the machine"
-            + (" that runs this container." if platforms.in_container(facts) else ".")
-            + _AS_ROOT,
+            "Reboot the machine" + (" that runs this container." if platforms.in_container(facts) else ".") + _AS_ROOT,
             ("sudo reboot",),
         ),
         *(f"{part}: {version}" for part, version in versions.items() if version),
@@ -192,9 +174,7 @@ def _hidden(facts: Facts, cuda: DriverAnswer) -> Finding | None:
     return _error(
         facts,
         "devices-hidden",
-        "CUDA_VISIBLE_DEVICES hides every GPU."
-        if means_none
-        else "CUDA_VISIBLE_DEVICES names no GPU that is here.",
+        "CUDA_VISIBLE_DEVICES hides every GPU." if means_none else "CUDA_VISIBLE_DEVICES names no GPU that is here.",
         Fix(text, (advice.set_variable(facts, "CUDA_VISIBLE_DEVICES", None),)),
         f"value: {value!r}, set {source}",
         *(f"present: {index}, {card.name}" for index, card in enumerate(facts.cards)),
@@ -251,9 +231,7 @@ def _not_loaded(facts: Facts, cuda: DriverAnswer) -> Finding | None:
 def _library_missing(facts: Facts, cuda: DriverAnswer) -> Finding | None:
     if cuda.loaded:
         return None
-    text = (
-        "Install the driver's compute libraries (libnvidia-compute on Ubuntu, libcuda1 on Debian)." + _AS_ROOT
-    )
+    text = "Install the driver's compute libraries (libnvidia-compute on Ubuntu, libcuda1 on Debian)." + _AS_ROOT
     return _error(
         facts, "driver-library-missing", "The driver is running, but its libcuda is not installed.", Fix(text)
     )
@@ -281,10 +259,7 @@ def nvml(facts: Facts) -> Iterator[Finding]:
     if answer is None or is_explained or (answer.loaded and _nvml_codes(facts) <= {None, 0}):
         return
     lookups = {
-        name: it
-        for name, install in facts.installs.items()
-        for it in install.lookups or ()
-        if it.soname == NVML
+        name: it for name, install in facts.installs.items() for it in install.lookups or () if it.soname == NVML
     }
     if not answer.loaded and (not lookups or facts.cuda is None or any(it.path for it in lookups.values())):
         return

@@ -16,10 +16,7 @@ from ipygpu.system.files import is_within
 
 
 def _describe(interpreter: Interpreter, builds: list[Build]) -> str:
-    has = (
-        listing(named(build) + ("" if build.has_cuda else " (CPU only)") for build in builds)
-        or "no framework"
-    )
+    has = listing(named(build) + ("" if build.has_cuda else " (CPU only)") for build in builds) or "no framework"
     return f"{interpreter.prefix} (Python {interpreter.version}) has {has}"
 
 
@@ -32,9 +29,7 @@ def wrong_environment(facts: Facts) -> Iterator[Finding]:
     if any(it.hidden for name, it in facts.installs.items() if name in here):
         return
     neighbours = [
-        it
-        for it in (facts.terminal, *facts.kernels)
-        if it and it.interpreter.prefix != facts.interpreter.prefix
+        it for it in (facts.terminal, *facts.kernels) if it and it.interpreter.prefix != facts.interpreter.prefix
     ]
 
     def gains(neighbour: Neighbour) -> list[Build]:
@@ -66,9 +61,7 @@ def _elsewhere(facts: Facts, useful: list[Neighbour], gained: list[Build], here:
     names = listing(advice.title(build.name) for build in gained)
     if any(build.has_cuda is not False for build in here.values()):
         title = f"{names} can be imported by {_place(best)}, and not by {subject(facts)}."
-        return Finding(
-            "framework-elsewhere", "info", title, evidence, Fix("Nothing, unless you need it here.")
-        )
+        return Finding("framework-elsewhere", "info", title, evidence, Fix("Nothing, unless you need it here."))
 
     framework = gained[0].name if len(gained) == 1 else None
     what = f"the CUDA build of {names}" if here else names
@@ -122,9 +115,7 @@ def _hidden_by_another(facts: Facts, install: Install, hidden: Build) -> Finding
     fix: Fix
     if is_within(build.location, facts.interpreter.user_site or ""):
         source = "your user site-packages"
-        fix = advice.offer(
-            facts, Remedy(variables={"PYTHONNOUSERSITE": "1"}, too_late="Imports are already set up.")
-        )
+        fix = advice.offer(facts, Remedy(variables={"PYTHONNOUSERSITE": "1"}, too_late="Imports are already set up."))
     elif os.path.dirname(build.location) in facts.started.get("PYTHONPATH", "").split(os.pathsep):
         source, fix = (
             "PYTHONPATH",
@@ -152,9 +143,7 @@ def overwritten(facts: Facts) -> Iterator[Finding]:
         build = install.build
         if len(build.packages) > 1:
             wanted = FRAMEWORKS[name].cuda_requirement(build, None)
-            remove = advice.pip(
-                facts, "uninstall", *dict.fromkeys(package.name for package in build.packages)
-            )
+            remove = advice.pip(facts, "uninstall", *dict.fromkeys(package.name for package in build.packages))
             yield Finding(
                 "framework-overwritten",
                 "warning" if build.has_cuda else "error",
@@ -205,9 +194,7 @@ def commands(facts: Facts) -> Iterator[Finding]:
         os.path.join(facts.interpreter.prefix, "Scripts"),
     )
     strays = {name: path for name, path in facts.commands.items() if os.path.dirname(path) not in homes}
-    is_environment = (
-        facts.interpreter.prefix != facts.interpreter.base_prefix or facts.interpreter.manager != "pip"
-    )
+    is_environment = facts.interpreter.prefix != facts.interpreter.base_prefix or facts.interpreter.manager != "pip"
     is_first = facts.now.get("PATH", "").split(os.pathsep)[0] == own
     if is_first or not (facts.target.is_kernel and is_environment):
         return

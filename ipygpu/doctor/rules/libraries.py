@@ -42,9 +42,7 @@ def awaits_nvml(facts: Facts, install: Install) -> bool:
 
 
 def own_copy(facts: Facts, soname: str) -> str | None:
-    return next(
-        (copy.path for copy in facts.copies if copy.own and os.path.basename(copy.path) == soname), None
-    )
+    return next((copy.path for copy in facts.copies if copy.own and os.path.basename(copy.path) == soname), None)
 
 
 def too_late(facts: Facts, framework: str | None, lookup: Lookup) -> str | None:
@@ -73,28 +71,21 @@ def unloadable(facts: Facts) -> Iterator[Finding]:
         yield _finding(facts, code, framework, misses)
 
 
-def _explain(
-    facts: Facts, framework: str | None, lookup: Lookup, lookups: tuple[Lookup, ...]
-) -> Iterator[Miss]:
+def _explain(facts: Facts, framework: str | None, lookup: Lookup, lookups: tuple[Lookup, ...]) -> Iterator[Miss]:
     soname = lookup.soname
     if lookup.error and lookup.error.startswith(("undefined symbol", "version `")):
         strays = [it for it in lookups if it.soname in (soname, *lookup.needs) and it.path]
         cures = [
-            (it, cure) for it in strays if (cure := own_copy(facts, it.soname)) and not is_own(facts, it)
+            (it, cure) for it in strays if (cure := own_copy(facts, it.soname)) and it.folder not in facts.own_folders
         ]
         yield from (Miss(framework, it, "library-shadowed", cure, lookup) for it, cure in cures)
         if not cures and not any(not it.ok for it in lookups if it.soname in lookup.needs):
             yield Miss(framework, lookup, "library-mismatch")
     elif lookup.error:
-        cure = None if is_own(facts, lookup) else own_copy(facts, soname)
+        cure = None if lookup.folder in facts.own_folders else own_copy(facts, soname)
         yield Miss(framework, lookup, "library-shadowed" if cure else "library-damaged", cure)
     elif miss := _explain_absence(facts, framework, lookup):
         yield miss
-
-
-def is_own(facts: Facts, lookup: Lookup) -> bool:
-    paths = [*(copy.path for copy in facts.copies if copy.own), *(file.path for file in facts.owned_files)]
-    return any(os.path.dirname(path) == lookup.folder for path in paths)
 
 
 def _explain_absence(facts: Facts, framework: str | None, lookup: Lookup) -> Miss | None:
@@ -109,9 +100,7 @@ def _explain_absence(facts: Facts, framework: str | None, lookup: Lookup) -> Mis
         return Miss(framework, lookup, "library-unreachable", copy.path)
     if is_driver(soname) or {"other copies", "other variables"} & set(facts.pending):
         return None  # the driver's rules know better why a driver is absent
-    return Miss(
-        framework, lookup, "library-wrong-version" if _other_versions(facts, lookup) else "library-missing"
-    )
+    return Miss(framework, lookup, "library-wrong-version" if _other_versions(facts, lookup) else "library-missing")
 
 
 def _other_versions(facts: Facts, lookup: Lookup) -> list[str]:
@@ -151,9 +140,7 @@ def _finding(facts: Facts, code: str, framework: str | None, misses: list[Miss])
     evidence = [*_needs(misses), *_cause(facts, code, misses)]
     if "required" not in roles:
         is_profiler = roles == {"profiler"}
-        effect = (
-            "training works, but profiles have no GPU events" if is_profiler else "some linear algebra fails"
-        )
+        effect = "training works, but profiles have no GPU events" if is_profiler else "some linear algebra fails"
         evidence.append(f"effect: {effect}")
     if framework and not facts.installs[framework].exact:
         evidence.append("method: a plain search, because the loader can't be asked here")
@@ -180,8 +167,7 @@ def _needs(misses: list[Miss]) -> Iterator[str]:
     absent = [miss.lookup for miss in misses if miss.lookup.path is None]
     if absent:
         names = (
-            it.soname + (f" (for {it.needed_by})" if it.needed_by and stem_of(it.needed_by) else "")
-            for it in absent
+            it.soname + (f" (for {it.needed_by})" if it.needed_by and stem_of(it.needed_by) else "") for it in absent
         )
         yield f"needs: {', '.join(dict.fromkeys(names))}"
     for miss in misses:
@@ -215,9 +201,7 @@ def _cause(facts: Facts, code: str, misses: list[Miss]) -> Iterator[str]:
         yield from [f"found: {path}" for miss in misses for path in _other_versions(facts, miss.lookup)][:4]
     elif code == "library-damaged":
         names = {miss.lookup.soname for miss in misses}
-        gone = (
-            it for it in facts.owned_files if it.size_on_disk is None and os.path.basename(it.path) in names
-        )
+        gone = (it for it in facts.owned_files if it.size_on_disk is None and os.path.basename(it.path) in names)
         yield from (f"gone: {file.path}, which {file.package} {file.version} lists" for file in gone)
 
 
@@ -238,9 +222,7 @@ def _fix(facts: Facts, code: str, framework: str | None, misses: list[Miss]) -> 
     cures = tuple(dict.fromkeys(miss.cure for miss in misses if miss.cure))
     if cures:
         late = next(filter(None, (too_late(facts, miss.framework, miss.lookup) for miss in misses)), None)
-        offered = advice.offer(
-            facts, Remedy(libraries=cures, activate=code == "env-not-activated", too_late=late)
-        )
+        offered = advice.offer(facts, Remedy(libraries=cures, activate=code == "env-not-activated", too_late=late))
         if code in ("variable-misspelt", "path-entry-invalid"):
             return replace(offered, text=f"Correct it where it is set. Until then: {offered.text}")
         return offered
@@ -258,7 +240,5 @@ def _fix(facts: Facts, code: str, framework: str | None, misses: list[Miss]) -> 
     sonames += [needed for miss in misses for needed in miss.lookup.needs if is_mismatch]
     commands = advice.install_libraries(facts, build, sonames, upgrade=is_mismatch)
     if not commands:
-        return Fix(
-            f"Reinstall {advice.title(framework)}, or the system package that provides {listing(sonames)}."
-        )
+        return Fix(f"Reinstall {advice.title(framework)}, or the system package that provides {listing(sonames)}.")
     return Fix(f"Install what {advice.named(build)} was built for{advice.then_restart(facts)}:", commands)

@@ -49,7 +49,9 @@ def no_gpu(facts: Facts, said: tuple[str, ...]) -> Finding:
 def hides_gpu(facts: Facts) -> tuple[str, str, Fix] | None:
     """The code, title and fix where the hardware is there and the platform keeps it from us."""
     if in_container(facts) and facts.nvml and facts.nvml.status == _NVML_UNKNOWN_ERROR:
-        text = "Restart the container. A reload of systemd on the host takes devices away, unless they are passed by CDI."
+        text = (
+            "Restart the container. A reload of systemd on the host takes devices away, unless they are passed by CDI."
+        )
         return "container-lost-gpu", "This container has lost its access to the GPU.", Fix(text)
     if in_container(facts):
         if facts.on("jupyterhub", "kubernetes"):

@@ -22,9 +22,7 @@ def threads(facts: Facts) -> Iterator[Finding]:
     most = max(asked.values(), default=facts.host.cpus or 0)
     pinned = [name for name, number in asked.items() if number == 1]
     if most > usable:
-        source = (
-            listing(name for name, number in asked.items() if number == most) or "the machine's CPU count"
-        )
+        source = listing(name for name, number in asked.items() if number == most) or "the machine's CPU count"
         yield Finding(
             "threads-oversubscribed",
             "info",
@@ -55,9 +53,7 @@ def memory(facts: Facts) -> Iterator[Finding]:
             "host-memory-low",
             "info",
             f"Only {size(available)} of host RAM is left.",
-            (
-                "effect: loading CUDA takes a gigabyte or more, and a kernel that runs out is killed with no message",
-            ),
+            ("effect: loading CUDA takes a gigabyte or more, and a kernel that runs out is killed with no message",),
             Fix("Shut down other notebooks, or ask for more memory."),
         )
     if "torch" in facts.installs and shm is not None and shm < _LITTLE_SHM:

@@ -40,9 +40,7 @@ def too_late(facts: Facts) -> Iterator[Finding]:
                 tuple(evidence),
                 Fix(
                     f"Restart the kernel, and put this above the import of {who}:",
-                    tuple(
-                        advice.set_variable(facts, it, facts.now.get(it)) for it in late if it in READ_ONCE
-                    ),
+                    tuple(advice.set_variable(facts, it, facts.now.get(it)) for it in late if it in READ_ONCE),
                 ),
                 name,
             )
@@ -75,9 +73,7 @@ def slips(facts: Facts) -> Iterator[Finding]:
             "info",
             "An entry of LD_LIBRARY_PATH can't work as typed.",
             tuple(f"entry: {entry!r}, probably for {meant}" for entry, meant in facts.bad_entries.items()),
-            Fix(
-                "Write each entry as a plain folder: the loader expands no ~ or $NAME, and strips no quotes."
-            ),
+            Fix("Write each entry as a plain folder: the loader expands no ~ or $NAME, and strips no quotes."),
         )
 
 
@@ -88,27 +84,17 @@ def stale_listing(facts: Facts, findings: Sequence[Finding]) -> list[Finding]:
         is_blocked = any(it.severity == "error" and it.framework in (None, name) for it in findings)
         lookups = install.lookups or ()
         missed = [
-            it.soname
-            for it in lookups
-            if it.read_at == "imported" and it.ok and not it.mapped and not it.needed_by
+            it.soname for it in lookups if it.read_at == "imported" and it.ok and not it.mapped and not it.needed_by
         ]
         # Without a list of what is loaded, every library would look missed.
         missed = (
             missed
-            if install.progress.reached("imported")
-            and facts.host.system == "Linux"
-            and not facts.target.assumed
+            if install.progress.reached("imported") and facts.host.system == "Linux" and not facts.target.assumed
             else []
         )
         if facts.gpus and install.lookups and not is_blocked and (install.progress.gpus == 0 or missed):
             who = advice.title(name)
-            why = (
-                f"it was imported without {listing(missed)}"
-                if missed
-                else "it listed no GPU, and keeps that answer"
-            )
+            why = f"it was imported without {listing(missed)}" if missed else "it listed no GPU, and keeps that answer"
             title = f"{who} started before the GPU was usable, and does not look again."
-            stale.append(
-                Finding("restart-needed", "error", title, (f"why: {why}",), Fix("Restart the kernel."), name)
-            )
+            stale.append(Finding("restart-needed", "error", title, (f"why: {why}",), Fix("Restart the kernel."), name))
     return stale

@@ -23,9 +23,7 @@ def health(facts: Facts) -> Iterator[Finding]:
             "tensorboard-broken",
             severity,
             f"TensorBoard {board.version} can't start: it imports pkg_resources, which is not installed.",
-            (
-                f"setuptools: {setuptools.version if setuptools else 'not installed'}; pkg_resources left it in 82",
-            ),
+            (f"setuptools: {setuptools.version if setuptools else 'not installed'}; pkg_resources left it in 82",),
             Fix("Install a setuptools that has it:", (advice.install(facts, ["setuptools<82"]),)),
         )
     yield from _protobuf(facts, severity)
@@ -59,12 +57,7 @@ def _protobuf(facts: Facts, severity: Severity) -> Iterator[Finding]:
     from packaging.requirements import Requirement
 
     protobuf = facts.package("protobuf")
-    needs = [
-        (it, Requirement(line))
-        for it in facts.packages
-        for line in it.requires
-        if line.startswith("protobuf")
-    ]
+    needs = [(it, Requirement(line)) for it in facts.packages for line in it.requires if line.startswith("protobuf")]
     unmet = [
         f"needs: protobuf{requirement.specifier}, for {package.name} {package.version}"
         for package, requirement in needs
@@ -74,9 +67,7 @@ def _protobuf(facts: Facts, severity: Severity) -> Iterator[Finding]:
     ]
     if protobuf and unmet:
         # Naming every package that has a bound makes the resolver honour them all.
-        names = [
-            f"{it.name}=={it.version}" for it, _ in needs if it.name.startswith(("tensorboard", "xprof"))
-        ]
+        names = [f"{it.name}=={it.version}" for it, _ in needs if it.name.startswith(("tensorboard", "xprof"))]
         yield Finding(
             "protobuf-clash",
             severity,

@@ -39,9 +39,7 @@ def is_routine(line: str) -> bool:
 
 
 def is_proof(trial: Trial) -> bool:
-    return (
-        bool(trial.on_gpu) and len(trial.differences) == 2 and max(trial.differences.values()) <= _TOLERANCE
-    )
+    return bool(trial.on_gpu) and len(trial.differences) == 2 and max(trial.differences.values()) <= _TOLERANCE
 
 
 def _said(trial: Trial) -> list[str]:
@@ -53,9 +51,7 @@ def outcome(facts: Facts) -> Iterator[Finding]:
         yield from _result(facts, name, trial)
         stage, seconds = max(trial.seconds.items(), key=lambda item: item[1], default=("", 0.0))
         if seconds > _SLOW_SECONDS:
-            text = _WHY_SLOW.get(
-                stage, "The driver is probably compiling code for this GPU. Use a build made for it."
-            )
+            text = _WHY_SLOW.get(stage, "The driver is probably compiling code for this GPU. Use a build made for it.")
             evidence = tuple(f"{step}: {taken:.1f} s" for step, taken in trial.seconds.items())
             title = f"{advice.title(name)} took {seconds:.0f} s over its {stage}."
             yield Finding("slow-start", "warning", title, evidence, Fix(text), name)
@@ -99,9 +95,7 @@ def _result(facts: Facts, name: str, trial: Trial) -> Iterator[Finding]:
         yield Finding("run-failed", "error", f"{who} failed at its {stage}.", evidence, Fix(text), name)
     elif trial.on_gpu is False and facts.gpus:
         text = "ipygpu found no cause for this, so please report it with the output of --markdown."
-        yield Finding(
-            "run-found-no-gpu", "error", f"{who} ran on the CPU: it saw no GPU.", evidence, Fix(text), name
-        )
+        yield Finding("run-found-no-gpu", "error", f"{who} ran on the CPU: it saw no GPU.", evidence, Fix(text), name)
     elif trial.on_gpu and not trial.gpu_events:
         yield from _empty_profile(facts, name, trial)
 

@@ -42,9 +42,7 @@ def test_the_driver_on_the_terminals_path_alone_is_still_asked(lab, env):
     assert "libcuda.so.1" in evidence(report)
 
 
-@pytest.mark.parametrize(
-    "scenario", ["crash=cuinit", "crash=nvmlinit", "cuinit_ms=60000", "nvmlinit_ms=60000"]
-)
+@pytest.mark.parametrize("scenario", ["crash=cuinit", "crash=nvmlinit", "cuinit_ms=60000", "nvmlinit_ms=60000"])
 def test_a_driver_that_crashes_or_hangs_is_unknown(lab, env, scenario):
     report = lab.check(env, "--timeout", "2", STANDIN=scenario)
     assert (report["verdict"], report["frameworks"]["tensorflow"]["gpu"]) == ("ok", "unknown")
@@ -63,9 +61,7 @@ def test_a_slow_driver_shows_progress_and_then_its_answer(lab, env):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_every_child(lab, env, how):
     lab.bashrc("sleep 100")
-    process = lab.start(
-        sys.executable, "-m", "ipygpu", "check", "--python", env.python, STANDIN="cuinit_ms=100000"
-    )
+    process = lab.start(sys.executable, "-m", "ipygpu", "check", "--python", env.python, STANDIN="cuinit_ms=100000")
     assert "Waiting" in process.stderr.readline()
     children = psutil.Process(process.pid).children(recursive=True)
     assert len(children) >= 2
@@ -73,7 +69,5 @@ def test_an_interrupt_ends_every_child(lab, env, how):
     assert process.wait(20) == 130
     assert "Traceback" not in process.stderr.read()
     time.sleep(0.2)
-    assert [
-        child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE
-    ] == []
+    assert [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE] == []
     assert list(lab.temporary.iterdir()) == []

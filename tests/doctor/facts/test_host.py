@@ -44,9 +44,7 @@ def test_cards_modules_and_platforms(tmp_path):
 
 def test_with_no_proc_nothing_is_claimed(tmp_path):
     found = host.describe({}, None, str(tmp_path))
-    assert (found.has_avx, found.has_uvm, found.secure_boot, found.shm_size, found.module_version) == (
-        None,
-    ) * 5
+    assert (found.has_avx, found.has_uvm, found.secure_boot, found.shm_size, found.module_version) == (None,) * 5
 
 
 @pytest.mark.parametrize(

@@ -153,9 +153,7 @@ def test_with_no_proc_it_still_answers(lab, env):
     layouts.asker(env.site, without=["cusolver"])
     env.with_ipygpu()
     code = "import ipygpu; print(ipygpu.check())"
-    done = lab.run(
-        "unshare", "-rm", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh", env.python, "-c", code
-    )
+    done = lab.run("unshare", "-rm", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh", env.python, "-c", code)
     text = " ".join(done.stdout.split())
     assert "cuSOLVER is installed, but" in text, done.stderr
     assert "start-up variables can't be read" in text

@@ -92,9 +92,7 @@ def test_a_repair_that_fails_half_way_says_so_and_changes_no_variable(lab, env):
     """The library deletes itself when the trial loads it, as a concurrent uninstall would."""
     layouts.asker(env.site, without=["cufft", "cusolver"])
     (path,) = env.files("libcusolver.so.11")
-    layouts.library(
-        path, f'#include <stdio.h>\n__attribute__((constructor)) void go(void) {{ remove("{path}"); }}'
-    )
+    layouts.library(path, f'#include <stdio.h>\n__attribute__((constructor)) void go(void) {{ remove("{path}"); }}')
     kernel = lab.kernel_in(env)
     before = kernel.value(VARIABLES)
     assert "The repair stopped" in kernel.run("%gpufix", ok=False).stream("stderr")

@@ -123,9 +123,10 @@ def test_a_folder_with_harmful_neighbours_is_reached_by_links(lab, env):
     before = lab.snapshot()
     lab.json("fix", "--kernel", "ml", CUDA_HOME=folder.parent)
     kernel = lab.kernel("ml-gpu")
-    assert kernel.value(
-        f"[{layouts.opens(env, 'libcufft.so.11')}, {layouts.opens(env, 'libcusparse.so.12')}]"
-    ) == [True, True]
+    assert kernel.value(f"[{layouts.opens(env, 'libcufft.so.11')}, {layouts.opens(env, 'libcusparse.so.12')}]") == [
+        True,
+        True,
+    ]
     lab.json("fix", "--kernel", "ml", "--undo")
     assert lab.snapshot() == before
     assert (folder / "libcufft.so.11").exists()
@@ -149,9 +150,7 @@ def test_a_name_that_is_taken_or_invalid(lab, env, make_env):
         assert "not a kernel name" in refusal(lab, "--kernel", "ml", "--name", name)
     assert lab.json("fix", "--undo", "--name", "ml-gpu")["status"] == "unchanged"
     lab.json("fix", "--kernel", "ml", "--name", "mine")
-    assert "'mine' is taken" in refusal(
-        lab, "--python", make_env("other").with_ipygpu().python, "--name", "mine"
-    )
+    assert "'mine' is taken" in refusal(lab, "--python", make_env("other").with_ipygpu().python, "--name", "mine")
 
 
 @pytest.mark.parametrize("file", ["kernel.json", "notes.txt"])
@@ -199,9 +198,7 @@ def test_a_write_that_fails_half_way_keeps_the_earlier_kernel(lab, env):
 
 def test_a_kernel_saved_in_format_1_is_still_understood(lab, env):
     shutil.copytree(Path(__file__).with_name("format-1"), lab.kernels / "ml-gpu")
-    assert (
-        "its interpreter /envs/ml/bin/python does not exist" in lab.cli("check", "--kernel", "ml-gpu").stderr
-    )
+    assert "its interpreter /envs/ml/bin/python does not exist" in lab.cli("check", "--kernel", "ml-gpu").stderr
     assert lab.json("fix", "--kernel", "ml", "--undo")["status"] == "removed"
 
 

@@ -42,9 +42,7 @@ LACKING = install(lookups=(Lookup("libcusolver.so.11"),))
 CPU = {"has_cuda": False, "cuda": None}
 TORCH = install("torch", "2.14.1", build={"cuda": (13, 0), "binaries": (75, 80, 86, 90), "ptx": ()})
 SECOND = replace(GPU, uuid="GPU-2")
-GOOD_RUN = Trial(
-    {"import": 3.0}, True, differences={"matrix product": 1e-4, "convolution": 1e-4}, gpu_events=4
-)
+GOOD_RUN = Trial({"import": 3.0}, True, differences={"matrix product": 1e-4, "convolution": 1e-4}, gpu_events=4)
 
 
 def loads_under(context, *installs, **more):
@@ -53,9 +51,7 @@ def loads_under(context, *installs, **more):
 
 
 def terminal(*installs, prefix="/envs/other"):
-    return Neighbour(
-        Interpreter(f"{prefix}/bin/python", prefix, prefix, "3.12.1"), tuple(it.build for it in installs)
-    )
+    return Neighbour(Interpreter(f"{prefix}/bin/python", prefix, prefix, "3.12.1"), tuple(it.build for it in installs))
 
 
 def sparse(jitlink, error="undefined symbol: __nvJitLinkAddData_12_5"):
@@ -74,9 +70,7 @@ def cudnn_parts(graph_folder):
 
 def contested(size_on_disk):
     claims = (("nvidia-cudnn-cu12", 100), ("nvidia-cudnn-cu13", 200))
-    return facts(
-        owned_files=tuple(OwnedFile(CUDNN, name, "9.10", "pip", size, size_on_disk) for name, size in claims)
-    )
+    return facts(owned_files=tuple(OwnedFile(CUDNN, name, "9.10", "pip", size, size_on_disk) for name, size in claims))
 
 
 def wheel_installed_at(moment):

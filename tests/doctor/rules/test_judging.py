@@ -31,9 +31,7 @@ def test_many_libraries_with_one_cause_are_one_finding():
         "driver": {"libcuda.so.1": "/opt/lib/libcuda.so.1"},
     }
     lacking = install(lookups=tuple(map(Lookup, sonames)))
-    report = Report(
-        facts(lacking, driver_lookups=(Lookup("libcuda.so.1"),), elsewhere={"shell": Elsewhere(there)})
-    )
+    report = Report(facts(lacking, driver_lookups=(Lookup("libcuda.so.1"),), elsewhere={"shell": Elsewhere(there)}))
     assert [finding.title for finding in report.findings] == [
         "Your terminal finds the NVIDIA driver and 5 CUDA libraries, and this kernel does not."
     ]
@@ -118,9 +116,7 @@ def test_the_cause_is_named(staged, words):
     assert words in " ".join(str(Report(staged)).split())
 
 
-@pytest.mark.parametrize(
-    ("platform", "words"), [("jupyterhub", "JupyterHub starts"), ("vscode", "VS Code keeps")]
-)
+@pytest.mark.parametrize(("platform", "words"), [("jupyterhub", "JupyterHub starts"), ("vscode", "VS Code keeps")])
 def test_it_says_who_lost_the_terminals_path(platform, words):
     there = {"shell": Elsewhere({"tensorflow": {"libcudnn.so.9": "/opt/libcudnn.so.9"}})}
     assert words in str(Report(facts(NO_CUDNN, elsewhere=there, host={"platforms": (platform,)})))

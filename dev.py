@@ -1,0 +1,62 @@
+"""Sets up `.venv` and runs one job in it. It needs only Python 3.10 or later.
+
+    python3 dev.py check [OPTION...]   check the Python that ran this, with the options of `ipygpu check`
+    python3 dev.py test [OPTION...]    run the tests, with pytest's options
+    python3 dev.py lint                ruff, mypy and import-linter
+    python3 dev.py bench [OPTION...]   time the check
+
+IPYGPU_VENV names another folder to use in place of `.venv`.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = Path(os.environ.get("IPYGPU_VENV") or ROOT / ".venv").absolute()
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = str(BIN / "python")
+
+
+def set_up(extra: str) -> None:
+    """Install the project with this extra, unless that was done for the present pyproject.toml."""
+    stamp = VENV / f"ipygpu-{extra or 'base'}-{hashlib.sha256((ROOT / 'pyproject.toml').read_bytes()).hexdigest()[:12]}"
+    if stamp.exists():
+        return
+    print(f"Setting up {VENV} ...", file=sys.stderr)
+    if not (BIN / ("pip.exe" if os.name == "nt" else "pip")).exists():
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    project = f"{ROOT}[{extra}]" if extra else str(ROOT)
+    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", project], stdout=sys.stderr):
+        sys.exit(2)
+    stamp.touch()
+
+
+def main(job: str = "", *options: str) -> int:
+    if job == "check":
+        set_up("")
+        has_target = any(it.partition("=")[0] in ("--python", "--kernel", "--pid", "--all-kernels") for it in options)
+        return subprocess.call(
+            [str(BIN / "ipygpu"), "check", *([] if has_target else ["--python", sys.executable]), *options]
+        )
+    if job == "test":
+        set_up("dev" if "-m" in options else "test")
+        return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *options], cwd=ROOT)
+    if job == "lint":
+        set_up("dev")
+        tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
+        return max(subprocess.call([str(BIN / tool), *arguments], cwd=ROOT) for tool, *arguments in tools)
+    if job == "bench":
+        set_up("dev")
+        return subprocess.call([PYTHON, "-m", "benchmarks.check_speed", *options], cwd=ROOT)
+    print(__doc__, file=sys.stderr)
+    return 2
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036 - this runs before anything is installed
+        sys.exit("ipygpu needs Python 3.10 or later. It can still check an older one: pass --python PATH.")
+    sys.exit(main(*sys.argv[1:]))
