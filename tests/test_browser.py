@@ -51,7 +51,7 @@ def open_notebook(lab):
         page.keyboard.press("Control+b")
         page.locator(".jp-Cell .jp-InputPrompt").first.click()
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator('.lm-Menu-item[data-command="runmenu:run-all"]').click()
         page.get_by_text(f"[{len(cells)}]:").wait_for(timeout=90_000)
         return page
 

@@ -47,15 +47,18 @@ _SYMPTOMS = (
     _Symptom(r"DNN library (is not found|initialization failed)|Failed to get convolution algorithm"),
     _Symptom(r"CUDNN_STATUS_(SUBLIBRARY_\w+|VERSION_MISMATCH|NOT_INITIALIZED)|Loaded runtime CuDNN library"),
     _Symptom(
-        r"lib(cu(?!rl|ps)|nv|nccl)\w*\.so[\w.*\[\]-]*(: (cannot open|undefined symbol|version|file too short|invalid ELF)| not found)"
+        r"lib(cu(?!rl|ps)|nv|nccl)\w*\.so[\w.*\[\]-]*"
+        r"(: (cannot open|undefined symbol|version|file too short|invalid ELF)| not found)"
     ),
     _Symptom(r"undefined symbol: (nccl|cudnn|cublas|cusparse|cupti|cuda|__nvJitLink)"),
     _Symptom(r"driver version is insufficient|NVIDIA driver on your system is too old|Driver/library version mismatch"),
     _Symptom(
-        r"CUDA (unknown error|driver initialization failed)|cudaGetDeviceCount|failed call to cuInit|CUDA driver is a stub"
+        r"CUDA (unknown error|driver initialization failed)|cudaGetDeviceCount"
+        r"|failed call to cuInit|CUDA driver is a stub"
     ),
     _Symptom(
-        r"CUDA_ERROR_(NO_DEVICE|UNKNOWN|SYSTEM_\w+|COMPAT_\w+|STUB_LIBRARY)|no CUDA-capable device|invalid device ordinal"
+        r"CUDA_ERROR_(NO_DEVICE|UNKNOWN|SYSTEM_\w+|COMPAT_\w+|STUB_LIBRARY)"
+        r"|no CUDA-capable device|invalid device ordinal"
     ),
     _Symptom(r"DataLoader worker .{0,60}Bus error|insufficient shared memory", "torch", ("shared-memory-small",)),
 )

@@ -59,7 +59,7 @@ class _Image:
     def table(self, tag: int) -> int:
         """Where in the file the table with this tag starts."""
         wanted = self.values(tag)[0]
-        return next(at + wanted - address for at, address, size in self.loads if 0 <= wanted - address < size)
+        return int(next(at + wanted - address for at, address, size in self.loads if 0 <= wanted - address < size))
 
     def string(self, at: int) -> str:
         return os.fsdecode(self.data[at : self.data.find(b"\0", at)])

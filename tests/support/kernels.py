@@ -50,7 +50,7 @@ class Kernel:
         self.pid = started["pid"]
         self._client = BlockingKernelClient(connection_file=started["file"])
         self._client.load_connection_file()
-        self._client.start_channels()
+        self._client.start_channels(hb=False)  # a slow start would count as a death
         self._client.wait_for_ready(60)
 
     def run(self, code, *, ok=True, interrupt_on=None):

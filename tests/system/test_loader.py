@@ -15,7 +15,12 @@ ASKER = """
 #include <link.h>
 const char *where(const char *name) { struct link_map *it = dlopen(name, RTLD_NOW); return it ? it->l_name : ""; }
 """
-JUDGE = "import ctypes, sys; f = ctypes.CDLL(sys.argv[1]).where; f.restype = ctypes.c_char_p; print(f(b'libx.so.1').decode())"
+JUDGE = """
+import ctypes, sys
+where = ctypes.CDLL(sys.argv[1]).where
+where.restype = ctypes.c_char_p
+print(where(b"libx.so.1").decode())
+"""
 
 
 @pytest.fixture(params=["trace", "search"])

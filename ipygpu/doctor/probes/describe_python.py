@@ -22,7 +22,8 @@ def locate(name: str) -> str | None:
         if spec is None:
             return None
         origin, folders = spec.origin, spec.submodule_search_locations
-    place = next(iter(folders), None) if folders else origin
+    # The file comes first: an imported TensorFlow puts Keras's folder at the front of its __path__.
+    place = (os.path.dirname(origin) if folders else origin) if origin else next(iter(folders or ()), None)
     return os.path.abspath(place) if place else None
 
 

@@ -82,6 +82,7 @@ class TensorFlow:
     def compute(self, operation: str, left: Any, right: Any, gpu: bool) -> Any:
         self.tf.config.set_soft_device_placement(False)
         with self.tf.device("/GPU:0" if gpu else "/CPU:0"):
+            left, right = self.tf.constant(left), self.tf.constant(right)
             if operation == "matrix product":
                 return self.tf.matmul(left, right).numpy().ravel().tolist()
             return self.tf.nn.conv2d(left, right, 1, "VALID").numpy().ravel().tolist()

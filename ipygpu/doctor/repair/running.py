@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from ipygpu.display.words import listing
 from ipygpu.doctor.catalog import LIBCUDA, NVML, stem_of, title_of
 from ipygpu.doctor.checking import Examiner
 from ipygpu.doctor.facts import live, subjects
@@ -40,9 +41,12 @@ class Plan:
 
     def describe(self, mapped: Iterable[str]) -> list[str]:
         loaded = set(map(soname_of, mapped))
+        fresh = [path for path in self.libraries if soname_of(path) not in loaded]
+        needs = listing(title_of(path) for path in fresh if path not in self.cures)
         reasons = {"PATH": ", for !python and !pip", "LD_LIBRARY_PATH": ", for child processes"}
         return [
-            *(f"Preload {title_of(path)}: {path}" for path in self.libraries if soname_of(path) not in loaded),
+            *(f"Preload {title_of(path)}: {path}" for path in fresh if path in self.cures),
+            *([f"Preload what that needs: {needs}"] if needs else []),
             *(f"Set {name}={value}" for name, value in self.assign.items()),
             *(f"Put {it} first on {name}{reasons[name]}" for name, folders in self.prepend.items() for it in folders),
         ]
@@ -120,7 +124,8 @@ def _extended(plan: Plan, remedies: list[Remedy], facts: Facts, before: Facts) -
     harms = {folder: effects.harm_of(folder, cures, before) for folder in folders}
     for_children = [folder for folder in folders if not harms[folder] and before.host.system == "Linux"]
     notes = [
-        f"Child processes are not repaired: {folder} stays off LD_LIBRARY_PATH, because {harm}. %gpufix --save covers them."
+        f"Child processes are not repaired: {folder} stays off LD_LIBRARY_PATH, because {harm}. "
+        "%gpufix --save covers them."
         for folder, harm in harms.items()
         if harm
     ]

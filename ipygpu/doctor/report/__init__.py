@@ -13,6 +13,12 @@ from ipygpu.doctor.report import summary, tables
 from ipygpu.doctor.rules import GpuState, judge
 
 SCHEMA = 1
+# The findings that the table of differences is evidence for. With any other, it would only distract.
+_COMPARISONS = {
+    *("wrong-environment", "framework-shadowed", "env-not-activated", "path-not-inherited", "path-set-too-late"),
+    *("library-shadowed", "cudnn-too-old", "cudnn-mixed", "driver-stub", "driver-compat"),
+    *("devices-hidden", "device-not-found", "devices-differ"),
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,8 @@ class Report(Showable):
 
     def _page(self) -> Page:
         facts = self._facts
-        differences = tables.comparison(facts, only_differences=True) if self.verdict != "ok" else None
+        is_about_variables = any(it.code in _COMPARISONS and it.severity != "info" for it in self.findings)
+        differences = tables.comparison(facts, only_differences=True) if is_about_variables else None
         return Page(
             headline=self._headline,
             subject=summary.subject_line(facts),

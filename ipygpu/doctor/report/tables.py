@@ -39,13 +39,13 @@ def comparison(facts: Facts, *, only_differences: bool) -> Table | None:
     ]
     rows = _python_rows(facts) | rows
     cells = [(name, *(row.get(column, "") for column in columns)) for name, row in rows.items()]
-    cells = [(*row, "differs" if len(set(filter(None, row[1:]))) > 1 else "") for row in cells]
-    cells = [row for row in cells if row[-1] or not only_differences]
+    differing = [row for row in cells if len(set(filter(None, row[1:]))) > 1]
+    cells = differing if only_differences else [(*row, "differs" * (row in differing)) for row in cells]
     headings = _HEADINGS | {
         "started": f"{subject} at start" if "now" in columns else subject,
         "now": f"{subject} now",
     }
-    header = ("", *(headings[column] for column in columns), "")
+    header = ("", *(headings[column] for column in columns), *[""] * (not only_differences))
     return Table("Differences" if only_differences else "Side by side", header, tuple(cells)) if cells else None
 
 

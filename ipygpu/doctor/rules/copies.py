@@ -69,10 +69,11 @@ def shadowing(facts: Facts) -> Iterator[Finding]:
         lookups = list(install.lookups or ())
         strays = _strays(facts, [it for it in lookups if stem_of(it.soname) != "cudnn"])
         if strays and all(it.error is None for it in lookups):
+            what = listing(title_of(it.soname) for it in strays)
             yield Finding(
                 "library-from-elsewhere",
                 "info",
-                f"{advice.title(name)} takes {listing(title_of(it.soname) for it in strays)} from outside its environment.",
+                f"{advice.title(name)} takes {what} from outside its environment.",
                 tuple(dict.fromkeys(f"from: {lookup.folder}" for lookup in strays)),
                 Fix("Nothing: they load. If you meet odd errors, take that folder off LD_LIBRARY_PATH."),
                 name,
@@ -121,11 +122,11 @@ def installed_after_import(facts: Facts) -> Iterator[Finding]:
         ]
         if late:
             is_certain = any(install.folder_times[it.folder] > progress.imported_before for it in late)
-            what = listing(title_of(it.soname) for it in late)
+            what, was = listing(title_of(it.soname) for it in late), "was" if is_certain else "may have been"
             yield Finding(
                 "installed-after-import",
                 "warning" if is_certain else "info",
-                f"{advice.title(name)} {'was' if is_certain else 'may have been'} imported before {what} was installed.",
+                f"{advice.title(name)} {was} imported before {what} was installed.",
                 (
                     *dict.fromkeys(f"folder: {it.folder}" for it in late),
                     "effect: a folder that did not exist at the import is not searched again",

@@ -54,7 +54,8 @@ def _elsewhere(facts: Facts, useful: list[Neighbour], gained: list[Build], here:
     evidence = (
         f"{subject(facts)}: {_describe(facts.interpreter, [it.build for it in facts.installs.values()])}",
         *(
-            f"{f'kernel {it.kernel_name}' if it.kernel_name else 'your terminal'}: {_describe(it.interpreter, list(it.builds))}"
+            f"{f'kernel {it.kernel_name}' if it.kernel_name else 'your terminal'}: "
+            + _describe(it.interpreter, list(it.builds))
             for it in useful[:4]
         ),
     )

@@ -21,7 +21,7 @@ def test_cards_modules_and_platforms(tmp_path):
             "sys/bus/pci/devices/0000:01:00.0/vendor": "0x10de\n",
             "sys/bus/pci/devices/0000:01:00.1/class": "0x040300\n",  # the card's sound device
             "sys/bus/pci/devices/0000:01:00.1/vendor": "0x10de\n",
-            "proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  570.86.15  Release\n",
+            "proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module  570.86.15  Release\n",
             "proc/driver/nvidia/params": "RmProfilingAdminOnly: 1\n",
             "proc/modules": "nvidia 1 0 - Live\n",
             "proc/cpuinfo": "processor : 0\nflags : sse2 avx2_like\n",

@@ -91,8 +91,19 @@ def test_a_wrapper_is_never_run(lab, env, wrapper):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "{", "[]", "null", '{"argv": []}', '{"argv": 5}', '{"argv": [1]}', '{"argv": ["python"], "env": {"A": 1}}', '\ufeff{"argv": ["python"]}', '{"argv": ["python"], "metadata": 3}'],
-)  # fmt: skip
+    [
+        "",
+        "{",
+        "[]",
+        "null",
+        '{"argv": []}',
+        '{"argv": 5}',
+        '{"argv": [1]}',
+        '{"argv": ["python"], "env": {"A": 1}}',
+        '\ufeff{"argv": ["python"]}',
+        '{"argv": ["python"], "metadata": 3}',
+    ],
+)
 def test_a_malformed_kernelspec(lab, text):
     layouts.write(lab.kernels / "bad/kernel.json", text)
     assert "kernel.json is not valid" in refusal(lab.cli("check", "--kernel", "bad"))

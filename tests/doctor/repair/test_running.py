@@ -49,8 +49,8 @@ def test_libraries_with_no_runpath_are_loaded_in_dependency_order(lab, env):
         toolkit / "libcusolver.so.11", links=[layouts.library(toolkit / "libcusparse.so.12", links=[jitlink])]
     )
     kernel = lab.kernel_in(env, CUDA_HOME=toolkit.parent)
-    changes = kernel.json("%gpufix")["changes"]
-    assert [change.split()[1] for change in changes[:3]] == ["nvJitLink:", "cuSPARSE:", "cuSOLVER:"]
+    changes = "\n".join(kernel.json("%gpufix")["changes"])
+    assert all(name in changes for name in ("Preload cuSPARSE", "Preload cuSOLVER", "what that needs: nvJitLink"))
     assert kernel.value(layouts.opens(env, "libcusolver.so.11")) is True
 
 

@@ -157,7 +157,8 @@ def test_cuptis_refusals_are_told_apart(log, virtual, words):
         (
             "conda",
             "conda",
-            f"conda install --prefix {PREFIX} -c conda-forge cudnn>=9.3,<10 cuda-version=12 tensorflow==2.21.0 pytorch==2.14.1",
+            f"conda install --prefix {PREFIX} -c conda-forge "
+            "cudnn>=9.3,<10 cuda-version=12 tensorflow==2.21.0 pytorch==2.14.1",
         ),
         (
             "pixi",
