@@ -59,6 +59,13 @@ def test_a_library_that_is_already_loaded_wins(lab, env):
     assert kernel.value(layouts.opens(env, "libcufft.so.11")) is True
 
 
+def test_one_folder_under_two_names_is_one_install(lab, env):
+    (lab.root / "linked").symlink_to(env.site / "nvidia/cudnn/lib")
+    kernel = lab.kernel_in(env, LD_LIBRARY_PATH=lab.library_path(lab.root / "linked"), PATH=env.prefix / "bin")
+    assert kernel.value(layouts.opens(env, "libcudnn.so.9")) is True
+    assert not [code for code in codes(kernel.json("%gpucheck")) if code.startswith(("cudnn", "library"))]
+
+
 def test_the_servers_variables_show_where_the_path_was_lost(lab, env):
     folder = env.move("libcufft.so*", lab.root / "cuda")
     lab.register("clobbers", env.python, env={"LD_LIBRARY_PATH": str(lab.driver)})

@@ -68,6 +68,7 @@ READ_ONCE: dict[str, tuple[str | None, Stage]] = {
     "XLA_PYTHON_CLIENT_MEM_FRACTION": ("jax", "listed"),
     "XLA_PYTHON_CLIENT_PREALLOCATE": ("jax", "listed"),
 }
+NO_DEVICES = ("", "-1", "NoDevFiles", "none", "None")  # values of CUDA_VISIBLE_DEVICES that mean to hide them all
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")

@@ -114,6 +114,8 @@ class Lookup:
     mapped: bool = False
     substitute: str | None = None
     """A file of another major version that is taken in its place."""
+    real: str | None = None
+    """`path` with every link followed, which is how the system names a file once it is loaded."""
 
     @property
     def ok(self) -> bool:
@@ -122,6 +124,10 @@ class Lookup:
     @property
     def folder(self) -> str:
         return os.path.dirname(self.path or "")
+
+    @property
+    def real_folder(self) -> str:
+        return os.path.dirname(self.real or self.path or "")
 
 
 @dataclass(frozen=True)
@@ -163,6 +169,8 @@ class Progress:
     """Settings as they stood at the end of the cell in which the framework read them."""
     imported_after: float | None = None
     imported_before: float | None = None
+    disabled_by: str | None = None
+    """The call by which the user's code turned the GPU off."""
 
     def reached(self, stage: Stage) -> bool:
         return _STAGES.index(self.stage) >= _STAGES.index(stage)
@@ -333,6 +341,9 @@ class Facts:
         """The folders of the CUDA libraries that were installed into the target's environment."""
         paths = [*(copy.path for copy in self.copies if copy.own), *(file.path for file in self.owned_files)]
         return frozenset(map(os.path.dirname, paths))
+
+    def owns(self, lookup: Lookup) -> bool:
+        return lookup.folder in self.own_folders or lookup.real_folder in self.own_folders
 
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)

@@ -26,6 +26,12 @@ def same_file(first: str, second: str) -> bool:
     return first == second or os.path.realpath(first) == os.path.realpath(second)
 
 
+def in_real_folder(path: str) -> str:
+    """One name for a file that is reached through linked folders, as /usr/local/cuda/lib64 is."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
 def is_within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies under it, going by the names alone."""
     return bool(folder) and (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)

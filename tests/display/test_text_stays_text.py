@@ -59,6 +59,7 @@ def test_markdown_takes_out_home_user_and_host(monkeypatch):
         page_of("/data/people/zq7/envs /scratch/zq7_env /home/other9/x NODE-41 node-41.lab.example")
     )
     assert "~/envs /scratch/<user>_env /home/<user>/x <host> <host>" in shown
+    assert "/mnt/c/Users/<user>/ml" in markdown.render(page_of("/mnt/c/Users/J Q/ml"))
     assert not any(name in shown.lower() for name in ("zq7", "other9", "node-41", "lab.example", "people"))
 
 

@@ -85,6 +85,8 @@ class Hearing:
             (guest / package.__name__).symlink_to(Path(package.__file__).parent)
         live = self.ask_framework("fix", **variables | {"PYTHONPATH": guest})
         assert live["repair"] == "repaired"
+        # With no /dev/nvidia*, JAX stays on the CPU, and saying so is right.
+        assert live["faults_afterwards"] == ["restart-needed"] * (self.framework == "jax")
 
         (self.env.site / "ipykernel").mkdir(exist_ok=True)  # its presence is checked; the judge takes its place
         saved = self.ask_ipygpu("fix", "--python", self.env.python, **variables)

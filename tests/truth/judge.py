@@ -63,6 +63,8 @@ def main(framework, *options):
         globals()[framework](answer)
     except Exception as error:  # noqa: BLE001 - a failure is an answer
         answer["error"] = f"{type(error).__name__}: {error}"
+    if "fix" in options:
+        answer["faults_afterwards"] = [it.code for it in ipygpu.check().findings if it.severity == "error"]
     with open("/proc/self/maps") as maps:
         answer["mapped"] = sorted({line[line.index("/") :].strip() for line in maps if ".so" in line})
     print("\n" + json.dumps(answer), flush=True)

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support import layouts
+from tests.support.lab import faults
 from tests.truth.hearing import LISTING, MAPPED, SOURCE
 
 INSTALLS = "jax"
@@ -77,3 +78,11 @@ def test_every_device_is_hidden(court):
 def test_the_gpu_is_too_old(court):
     """JAX, "Installation": on CUDA 12 it supports compute capability 5.2 and later."""
     court.hear(SOURCE, "gpu-too-old", STANDIN="cc=3.5")
+
+
+def test_in_a_kernel_whose_code_chooses_the_cpu(lab, env):
+    kernel = lab.kernel_in(env.with_ipygpu())
+    kernel.run("import jax")
+    assert faults(kernel.json("%gpucheck")) == []
+    kernel.run("jax.config.update('jax_platforms', 'cpu'); jax.devices()")
+    assert faults(kernel.json("%gpucheck")) == ["gpu-disabled"]

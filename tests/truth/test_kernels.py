@@ -78,6 +78,8 @@ def test_a_healthy_install_is_clean_and_untouched(lab, healthy):
     assert kernel.value("dict(__import__('os').environ)") == variables
     assert kernel.value(GPUS) == 1
     assert kernel.json("%gpucheck")["verdict"] == "ok"
+    kernel.run("import tensorflow as tf; tf.config.set_visible_devices([], 'GPU')")
+    assert faults(kernel.json("%gpucheck")) == ["gpu-disabled"]
 
 
 def test_opencv_rewriting_the_library_path_is_no_fault(lab, healthy):

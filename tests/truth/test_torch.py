@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support import layouts
+from tests.support.lab import faults
 from tests.truth.hearing import LISTING, MAPPED, SOURCE
 
 INSTALLS = "torch"
@@ -90,3 +91,23 @@ def test_the_gpus_architecture(court, lab, env, capability, expected):
         f"print(any(fits({capability.replace('.', '')}, number(it)) for it in torch._C._cuda_getArchFlags().split()))"
     )
     assert lab.run(env.python, "-c", code).stdout.strip() == str(not expected)
+
+
+def test_in_a_kernel_the_visible_devices_can_be_set_until_it_asks_the_driver(lab, env):
+    kernel = lab.kernel_in(env.with_ipygpu(), STANDIN="count=3")
+    kernel.run("import torch")
+    kernel.run("%env CUDA_VISIBLE_DEVICES=0,1")
+    assert faults(kernel.json("%gpucheck")) == []
+    kernel.run("torch.cuda.is_available()")
+    assert faults(kernel.json("%gpucheck")) == []
+    kernel.run("%env CUDA_VISIBLE_DEVICES=2")
+    assert faults(kernel.json("%gpucheck")) == ["setting-too-late"]
+
+
+def test_in_a_kernel_it_is_not_called_ready_after_it_may_have_seen_no_device(lab, env):
+    kernel = lab.kernel_in(env.with_ipygpu(), CUDA_VISIBLE_DEVICES="")
+    kernel.run("import os, torch; torch.cuda.is_available()")
+    kernel.run("del os.environ['CUDA_VISIBLE_DEVICES']")
+    report = kernel.json("%gpucheck")
+    assert (faults(report), report["frameworks"]["torch"]["gpu"]) == (["setting-too-late"], "unknown")
+    assert kernel.value("torch.cuda.is_available()") is False

@@ -51,10 +51,10 @@ def find(interpreter: Interpreter, environments: Iterable[Variables], terminal: 
         *(folder for pattern in _SYSTEM_FOLDERS for folder in sorted(glob.glob(pattern))),
         *(_own_folders(terminal) if terminal else ()),
     ]
-    folders: dict[str, str] = {}
+    folders: dict[str, bool] = {}
     for folder in filter(os.path.isabs, own + others):
-        folders.setdefault(os.path.realpath(folder), os.path.normpath(folder))
-    return tuple(Copy(path, folder in own) for folder in folders.values() for path in _libraries(folder))
+        folders.setdefault(os.path.realpath(folder), folder in own)
+    return tuple(Copy(path, is_own) for folder, is_own in folders.items() for path in _libraries(folder))
 
 
 def _libraries(folder: str) -> Iterator[str]:

@@ -40,7 +40,7 @@ class Spec:
         """The kernel's own command, without `env A=B` or our launcher in front."""
         if self.launch and self.launch.activate:
             return self.argv[2:]
-        return self.argv[1 + len(self.assignments) :] if self.assignments else self.argv
+        return self.argv[1 + len(self.assignments) :] if os.path.basename(self.argv[0]) == "env" else self.argv
 
     @property
     def assignments(self) -> list[tuple[str, str]]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ipygpu.doctor.catalog import CUDNN_PARTS, is_driver, major_of, stem_of, version_of
 from ipygpu.doctor.model import Lookup, Request, Version
 from ipygpu.system import elf
-from ipygpu.system.files import read_text
+from ipygpu.system.files import in_real_folder, read_text
 from ipygpu.system.loader import Answer, Loader, soname_of
 
 
@@ -20,7 +20,10 @@ def resolve(plan: Sequence[Request], loader: Loader, mapped: Sequence[str]) -> t
         process.open(request)
     process.open_cudnn_parts()
     process.bind()
-    return tuple(process.lookups.values())
+    return tuple(
+        replace(it, path=in_real_folder(it.path), real=os.path.realpath(it.path)) if it.path else it
+        for it in process.lookups.values()
+    )
 
 
 def cudnn_version(path: str) -> Version | None:

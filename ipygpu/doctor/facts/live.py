@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 preloaded: list[str] = []
 _last_absent: dict[str, float] = {}
 _first_present: dict[str, float] = {}
+_maybe_read: dict[str, str | None] = {}
 _settings_read: dict[str, dict[str, str | None]] = {}
 
 
@@ -32,7 +33,7 @@ def observe() -> dict[str, Progress]:
 
 
 def _progress(name: str, now: float) -> Progress:
-    from ipygpu.doctor.catalog import READ_ONCE
+    from ipygpu.doctor.catalog import NO_DEVICES, READ_ONCE
     from ipygpu.doctor.frameworks import FRAMEWORKS
 
     progress = FRAMEWORKS[name].progress()
@@ -40,9 +41,14 @@ def _progress(name: str, now: float) -> Progress:
     for variable, (reader, stage) in READ_ONCE.items():
         if reader in (None, name) and progress.reached(stage):
             read.setdefault(variable, os.environ.get(variable))
+    # PyTorch keeps no sign of a listing that found nothing, so a value that hid everything may have been read.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    is_unsure = name == "torch" and progress.stage == "imported"
+    if is_unsure and visible in NO_DEVICES:
+        _maybe_read["CUDA_VISIBLE_DEVICES"] = visible
     return replace(
         progress,
-        settings_read=dict(read),
+        settings_read=dict(_maybe_read if is_unsure else read),
         imported_after=_last_absent.get(name),
         imported_before=_first_present.setdefault(name, now),
     )

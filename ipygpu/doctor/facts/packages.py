@@ -37,7 +37,7 @@ def _in_folder(folder: str) -> Iterator[Package]:
 
 
 def owned_files(interpreter: Interpreter, packages: Sequence[Package]) -> tuple[OwnedFile, ...]:
-    return (*_in_wheels(packages), *_in_conda(interpreter.prefix))
+    return (*_in_wheels(packages), *_in_conda(os.path.realpath(interpreter.prefix)))
 
 
 def _size(path: str) -> int | None:
@@ -49,10 +49,11 @@ def _size(path: str) -> int | None:
 
 def _in_wheels(packages: Sequence[Package]) -> Iterator[OwnedFile]:
     for package in packages:
+        site = os.path.realpath(os.path.dirname(package.metadata))
         record = read_text(package.metadata, "RECORD") if package.name.startswith("nvidia-") else ""
         for file, size in re.findall(r"^([^,\n]+\.so[\d.]*),[^,\n]*,(\d+)", record, re.MULTILINE):
             if stem_of(file):
-                path = os.path.join(os.path.dirname(package.metadata), file)
+                path = os.path.join(site, file)
                 yield OwnedFile(path, package.name, package.version, package.installer, int(size), _size(path))
 
 

@@ -25,7 +25,7 @@ class Framework(Protocol):
         """Where it looks for ptxas and libdevice, if it needs them."""
 
     def progress(self) -> Progress:
-        """How far it has got in this process. Reads private attributes, and calls nothing."""
+        """How far it has got in this process. It must not make the framework start anything."""
 
     def cuda_requirement(self, build: Build | None, driver_major: int | None) -> str:
         """What to ask pip for to get this version with CUDA."""

@@ -30,7 +30,7 @@ _LIBRARIES = {
 
 
 def read_build(location: str, packages: Sequence[Package], system: str) -> Build:
-    version = first_match(r'^_(?:release_)?version\b[^=]*= *"(.+)"', read_text(location, "version.py"))
+    version = first_match(r'^_+(?:release_)?version_*\b[^=]*= *"(.+)"', read_text(location, "version.py"))
     if version is None:
         return Build("jax", None, location, is_genuine=False)
     by_name = {package.name: package for package in reversed(packages)}
@@ -104,10 +104,15 @@ def xla_search(build: Build, interpreter: Interpreter, variables: Variables) -> 
 def progress() -> Progress:
     if peek("jax", "__version__") is None:
         return Progress()
+    # JAX keeps its settings in C++, so this one read goes through a property.
+    platforms = getattr(peek("jax", "config"), "jax_platforms", None)
+    is_off = bool(platforms) and str(platforms).split(",")[0].strip() not in ("cuda", "gpu")
+    disabled_by = f"jax.config.update('jax_platforms', {platforms!r})" if is_off else None
     backends = peek("jax._src.xla_bridge", "_backends")
     if isinstance(backends, dict) and backends:
-        return Progress("running", None if "cuda" in backends else 0)
-    return Progress("listed" if peek("jax._src.xla_bridge", "_plugins_registered") else "imported")
+        return Progress("running", None if "cuda" in backends else 0, disabled_by=disabled_by)
+    stage: Stage = "listed" if peek("jax._src.xla_bridge", "_plugins_registered") else "imported"
+    return Progress(stage, disabled_by=disabled_by)
 
 
 def cuda_requirement(build: Build | None, driver_major: int | None) -> str:

@@ -134,11 +134,14 @@ def progress() -> Progress:
     if not isinstance(devices, list):
         return Progress("running" if running else "imported")
     gpus = sum(device.device_type == "GPU" for device in devices)
-    return Progress("running" if running else "listed", gpus)
+    visible = peek(*context, "_visible_device_list")
+    is_off = gpus and isinstance(visible, list) and all(device.device_type != "GPU" for device in visible)
+    disabled_by = "tf.config.set_visible_devices([], 'GPU')" if is_off else None
+    return Progress("running" if running else "listed", gpus, disabled_by=disabled_by)
 
 
 def cuda_requirement(build: Build | None, driver_major: int | None) -> str:
+    if not (build and build.version):
+        return "tensorflow[and-cuda]"
     # Before 2.15 the extra is absent, or names a TensorRT that can't be installed.
-    if build and version_of(build.version) >= (2, 15):
-        return f"tensorflow[and-cuda]=={build.version}"
-    return "tensorflow[and-cuda]"
+    return f"tensorflow{'[and-cuda]' * (version_of(build.version) >= (2, 15))}=={build.version}"

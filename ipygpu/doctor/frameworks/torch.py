@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 from collections.abc import Sequence
 
-from ipygpu.doctor.catalog import version_of
+from ipygpu.doctor.catalog import LIBCUDA, version_of
 from ipygpu.doctor.frameworks.common import XlaSearch, first_match, owners, peek
 from ipygpu.doctor.model import Build, Interpreter, Package, Progress, Request, Stage, Variables
 from ipygpu.system.files import list_folder, read_text
 
 TITLE = "PyTorch"
 CONDA_PACKAGE = "pytorch"
-# `torch.cuda.is_available()` remembers a failure and leaves no sign of it, so assume that it has run.
+# `torch.cuda.is_available()` remembers that it found no driver and leaves no sign of it, so assume that it has run.
 OPENS_DRIVER_AT: Stage = "imported"
 
 
@@ -56,7 +57,7 @@ def load_plan(build: Build, interpreter: Interpreter, system: str) -> list[Reque
 
 def _preloads(build: Build, interpreter: Interpreter) -> list[str]:
     """The table in `torch/__init__.py`, resolved as `_preload_cuda_deps` does."""
-    table = re.findall(r'"(\w+)"[:,] "(lib[\w-]+\.so\.)\*\[0-9\]"', read_text(build.location, "__init__.py"))
+    table = re.findall(r"(\w+)['\"][:,] ['\"](lib[\w-]+\.so\.)\*\[0-9\]", read_text(build.location, "__init__.py"))
     sites = [site for site in interpreter.path if os.path.isdir(os.path.join(site, "nvidia"))]
     shared = f"cu{build.cuda[0]}" if build.cuda else ""
     paths = []
@@ -74,7 +75,19 @@ def xla_search(build: Build, interpreter: Interpreter, variables: Variables) -> 
 def progress() -> Progress:
     if peek("torch", "__version__") is None:
         return Progress()
-    return Progress("running" if peek("torch.cuda", "_initialized") else "imported")
+    if peek("torch.cuda", "_initialized"):
+        return Progress("running")
+    gpus = _devices_if_started()
+    return Progress("imported" if gpus is None else "listed", gpus)
+
+
+def _devices_if_started() -> int | None:
+    """`torch.cuda.is_available()` leaves no mark in Python. This loads nothing, and fails until cuInit has worked."""
+    count = ctypes.c_int()
+    try:
+        return None if ctypes.CDLL(LIBCUDA, os.RTLD_NOLOAD).cuDeviceGetCount(ctypes.byref(count)) else count.value
+    except (OSError, AttributeError):  # not loaded, or Windows
+        return None
 
 
 def cuda_requirement(build: Build | None, driver_major: int | None) -> str:

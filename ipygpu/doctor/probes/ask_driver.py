@@ -9,7 +9,7 @@ import sys
 from ctypes import byref, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 from typing import Any
 
-NOT_SUPPORTED = 3
+NOT_SUPPORTED, GPU_IS_LOST = 3, 15
 NOT_AVAILABLE = 2**64 - 1
 MULTIPROCESSOR_COUNT, COMPUTE_MODE, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 20, 75, 76
 VIRTUAL_GPU = 2
@@ -60,7 +60,7 @@ def nvml_device(nvml: ctypes.CDLL, index: int) -> dict[str, Any]:
         "memory_used": None if error else memory.used,
         "compute_mode": number(nvml, "nvmlDeviceGetComputeMode", handle),
         "is_virtual": number(nvml, "nvmlDeviceGetVirtualizationMode", handle) == VIRTUAL_GPU,
-        "error": None if error in (0, NOT_SUPPORTED) else error,
+        "error": error if error == GPU_IS_LOST else None,  # under MIG, a card refuses this query
         "processes": [
             {"pid": process.pid, "memory_used": None if process.used == NOT_AVAILABLE else process.used}
             for process in processes[: count.value]

@@ -49,7 +49,7 @@ def save(subject: Subject, examiner: Examiner, *, name: str | None, dry_run: boo
     default_name, display_name = _names(source, facts.interpreter.prefix)
     name = (name or default_name).lower()
     origin = (
-        source.record["origin"]
+        source.record.get("origin", {})
         if source and source.record
         else {"kernel": source and source.name, "python": subject.python}
     )
@@ -134,7 +134,9 @@ def _contents(
             # Jupyter fills in ${NAME} at each start, so a job's own path is kept and not frozen.
             rest = env.get(key, f"${{{key}}}").split(os.pathsep)
             env[key] = os.pathsep.join(filter(None, dict.fromkeys([*map(_literal, folders), *rest])))
-    metadata = document.get("metadata", {}) | {"ipygpu": launch.to_record() | {"origin": origin}}
+    metadata = document.get("metadata", {}) | {
+        "ipygpu": launch.to_record() | {"name": os.path.basename(folder), "origin": origin}
+    }
     document |= {"argv": argv, "display_name": display_name, "env": env, "metadata": metadata}
     return store.Contents(document, files, {os.path.basename(path): path for path in launch.links})
 
@@ -175,21 +177,21 @@ def undo(*, name: str | None, python: str | os.PathLike[str] | None, kernel: str
         python, kernel = sys.executable, subjects.this_process().target.kernel_name
 
     def matches(spec: Spec) -> bool:
-        origin = spec.record.get("origin") or {}
+        origin = spec.record["origin"]
         if name is not None:
             return spec.name == name.lower()
         is_for_kernel = kernel is None or kernel.lower() in (spec.name, origin.get("kernel"))
         return is_for_kernel and python in (None, origin.get("python"), spec.record.get("python"))
 
     specs = list(filter(matches, store.saved()))
-    for spec in specs:
-        store.refuse_if_edited(spec)
+    if len(specs) > 1:
+        raise IpygpuError(f"Several saved kernels match. Choose one with --name: {', '.join(it.name for it in specs)}.")
     if not specs:
         others = [f"Saved for other targets, and removed with --undo --name: {spec.name}" for spec in store.saved()]
         return Repair("unchanged", "ipygpu has saved no such kernel, so there is nothing to undo.", notes=others)
-    changes = [f"Remove the kernel {spec.name!r} from {spec.folder}" for spec in specs]
+    store.refuse_if_edited(spec := specs[0])
+    changes = [f"Remove the kernel {spec.name!r} from {spec.folder}"]
     if dry_run:
         return Repair("planned", "Nothing was removed. This is what --undo would do.", changes=changes)
-    for spec in specs:
-        store.remove(spec)
-    return Repair("removed", "Removed what --save wrote.", changes=changes, kernel=specs[0].name)
+    store.remove(spec)
+    return Repair("removed", "Removed what --save wrote.", changes=changes, kernel=spec.name)

@@ -10,11 +10,13 @@ from dataclasses import replace
 
 from ipygpu.doctor.catalog import LOADER_VARIABLES, TOOLKIT_VARIABLES
 from ipygpu.doctor.checking import Examiner
+from ipygpu.doctor.facts import interpreters
 from ipygpu.doctor.facts.subjects import Subject, with_loader_variables
 from ipygpu.doctor.launcher import Launch, activation_sources
 from ipygpu.doctor.model import Facts, Target
 from ipygpu.doctor.repair import effects
 from ipygpu.errors import IpygpuError
+from ipygpu.system.loader import split_library_path
 
 _FROM_A_TERMINAL = (*LOADER_VARIABLES, *TOOLKIT_VARIABLES, "XLA_FLAGS", "CONDA_PREFIX", "VIRTUAL_ENV")
 
@@ -41,6 +43,11 @@ def plan(subject: Subject, launch: Launch, own_env: Mapping[str, str], examiner:
     is_running_kernel = subject.target.kind == "this" and subject.target.is_kernel
     if not is_running_kernel and "JPY_PARENT_PID" not in subject.started:
         scenarios.append(_under_a_bare_server(scenarios[0], own_env))
+        if not _starts(launch, scenarios[1], examiner):  # a cluster's Python may need its modules' libraries
+            folders = tuple(filter(os.path.isdir, split_library_path(subject.started.get("LD_LIBRARY_PATH", ""))))
+            launch = replace(
+                launch, prepend=launch.prepend | {"LD_LIBRARY_PATH": folders} if folders else launch.prepend
+            )
     before = facts = [_try(launch, scenario, examiner) for scenario in scenarios]
     for _ in range(effects.ROUNDS):
         extended = launch
@@ -55,6 +62,15 @@ def plan(subject: Subject, launch: Launch, own_env: Mapping[str, str], examiner:
             f"Nothing was saved: the repair would break {victim}. Give each framework its own environment."
         )
     return launch, facts[0]
+
+
+def _starts(launch: Launch, scenario: Subject, examiner: Examiner) -> bool:
+    started = launch.applied_to(scenario.started)
+    try:
+        interpreters.describe(replace(scenario, started=started, now=None), examiner.children, examiner.options.timeout)
+    except IpygpuError:
+        return False
+    return True
 
 
 def _try(launch: Launch, scenario: Subject, examiner: Examiner) -> Facts:

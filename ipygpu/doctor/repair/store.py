@@ -41,25 +41,37 @@ def kernels_folder() -> str:
 
 
 def saved() -> list[Spec]:
+    """A copy under another name is the user's own."""
     specs = []
     for name in list_folder(kernels_folder()):
         with suppress(IpygpuError):
             specs.append(kernelspecs.read(name, os.path.join(kernels_folder(), name)))
-    return [spec for spec in specs if isinstance(spec.record, dict)]
+    return [
+        spec
+        for spec in specs
+        if isinstance(spec.record, dict)
+        and spec.record.get("name") == spec.name
+        and isinstance(spec.record.get("origin"), dict)
+    ]
+
+
+def _is_as_written(spec: Spec) -> bool:
+    files, links = {}, {}
+    for entry in list(os.scandir(spec.folder)):
+        if entry.name == LINKS_FOLDER and entry.is_dir(follow_symlinks=False):
+            links = {name: os.readlink(os.path.join(entry.path, name)) for name in os.listdir(entry.path)}
+        elif entry.name != "kernel.json":
+            with open(entry.path, "rb") as file:
+                files[entry.name] = file.read()
+    return bool(Contents(spec.document, files, links).digest == spec.record.get("digest"))
 
 
 def refuse_if_edited(spec: Spec) -> None:
-    files, links = {}, {}
-    with suppress(OSError):
-        for top, _, names in os.walk(spec.folder):
-            for path in (os.path.join(top, name) for name in names):
-                name = os.path.relpath(path, spec.folder)
-                if os.path.islink(path) and os.path.dirname(name) == LINKS_FOLDER:
-                    links[os.path.basename(name)] = os.readlink(path)
-                elif name != "kernel.json":
-                    with open(path, "rb") as file:
-                        files[name] = file.read()
-    if Contents(spec.document, files, links).digest != spec.record.get("digest"):
+    try:
+        is_intact = _is_as_written(spec)
+    except OSError:  # we write nothing that can't be read back this way
+        is_intact = False
+    if not is_intact:
         raise IpygpuError(
             f"The kernel {spec.name!r} was edited after ipygpu saved it, so it is left as it is. "
             f"To remove it yourself: jupyter kernelspec remove {spec.name}"

@@ -43,7 +43,7 @@ RULES: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     builds.architecture,
     compiler.tools,
     settings.too_late,
-    settings.jax_platforms,
+    settings.disabled,
     settings.slips,
     devices.selection,
     devices.ignored,
@@ -105,7 +105,8 @@ def _state(name: str, facts: Facts, findings: list[Finding], unknown: dict[str, 
     own = [finding for finding in findings if finding.framework in (None, name)]
     if install.build.has_cuda is False or any(it.severity == "error" or it.code == "no-gpu" for it in own):
         return "blocked"
-    sees_gpu = bool(facts.gpus or install.progress.gpus)
+    is_in_doubt = not install.progress.reached("listed") and any(it.code == "setting-too-late" for it in own)
+    sees_gpu = bool(facts.gpus or install.progress.gpus) and not is_in_doubt
     is_whole = install.lookups is not None and all(it.ok for it in install.lookups if it.role == "required")
     is_judged = not any(topic.startswith("the rule ") for topic in unknown)
     return "ready" if sees_gpu and is_whole and is_judged and not libraries.awaits_nvml(facts, install) else "unknown"
@@ -113,7 +114,10 @@ def _state(name: str, facts: Facts, findings: list[Finding], unknown: dict[str, 
 
 def _in_context(finding: Finding, facts: Facts, findings: list[Finding], states: dict[str, GpuState]) -> Finding:
     is_spare = finding.framework not in (*facts.imported, facts.wanted) and "ready" in states.values()
-    if finding.code == "cpu-only-build" and is_spare:
+    # Keeping TensorFlow off the GPU while it feeds another framework is common, and meant.
+    if (finding.code == "cpu-only-build" and is_spare) or (
+        finding.code == "gpu-disabled" and "ready" in states.values()
+    ):
         return replace(finding, severity="info")
     # With no GPU, this may be a cluster's login node, where the same install is fine to prepare.
     has_no_gpu = any(other.code == "no-gpu" for other in findings)

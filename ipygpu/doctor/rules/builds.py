@@ -56,12 +56,28 @@ def _get_cuda_build(facts: Facts, build: Build) -> Fix:
         return Fix(f"Ask for the CUDA build by name{restart}:", (override + command,))
     requirement = FRAMEWORKS[name].cuda_requirement(build, driver)
     # PyPI's torch has CUDA only on Linux, and only for the newest drivers.
-    needs_index = name == "torch" and (facts.host.system == "Windows" or driver < 13)
-    options = ("--extra-index-url", f"{_TORCH_BUILDS}cu126") if needs_index else ()
-    commands = [advice.install(facts, [requirement], *options, replacing=name)]
+    if name == "torch" and (facts.host.system == "Windows" or driver < 13):
+        commands = [_torch_for(facts, build, min(driver, 12))]
+    else:
+        commands = [advice.install(facts, [requirement], replacing=name)]
     if name != "jax" and build.packages:
         commands.insert(0, advice.pip(facts, "uninstall", build.packages[0].name))
-    return Fix(f"Install the CUDA build{restart}:", tuple(commands))
+    is_one_of_several = sum(it.build.has_cuda is False for it in facts.installs.values()) > 1
+    again = ". Check again before you mend another, since these pin what is there now" * is_one_of_several
+    return Fix(f"Install the CUDA build{restart}{again}:", tuple(commands))
+
+
+def _torch_for(facts: Facts, build: Build, major: int) -> str:
+    """The build is named in the pin, so a release that PyTorch has not built for it fails, and changes nothing."""
+    release = version_of(build.version)
+    if major < 12:
+        tag = "cu118"
+    elif any((gpu.capability or 0) >= 100 for gpu in facts.gpus):
+        tag = "cu128"
+    else:
+        tag = "cu126" if release >= (2, 6) else "cu121"
+    requirement = f"{FRAMEWORKS['torch'].cuda_requirement(build, major)}+{tag}"
+    return advice.install(facts, [requirement], "--extra-index-url", _TORCH_BUILDS + tag)
 
 
 def jax_plugin(facts: Facts) -> Iterator[Finding]:
@@ -123,7 +139,7 @@ def _older_build(facts: Facts, build: Build) -> tuple[str, ...]:
         return (advice.conda_install(facts, ["cuda-version=12"]),)
     requirement = FRAMEWORKS[build.name].cuda_requirement(build, 12)
     if build.name == "torch":
-        return (advice.install(facts, [f"{requirement}+cu126"], "--extra-index-url", f"{_TORCH_BUILDS}cu126"),)
+        return (_torch_for(facts, build, 12),)
     if build.name == "jax":
         plugins = [name for name in build.companions if name != "jaxlib"]
         return (advice.pip(facts, "uninstall", *plugins), advice.install(facts, [requirement]))

@@ -16,7 +16,7 @@ from ipygpu.doctor.rules.libraries import own_copy, too_late
 
 def _strays(facts: Facts, lookups: list[Lookup]) -> dict[Lookup, str]:
     """Those that come from outside the environment although it has its own."""
-    outside = [it for it in lookups if it.ok and it.folder not in facts.own_folders and not is_driver(it.soname)]
+    outside = [it for it in lookups if it.ok and not facts.owns(it) and not is_driver(it.soname)]
     return {lookup: cure for lookup in outside if (cure := own_copy(facts, lookup.soname))}
 
 
@@ -28,7 +28,7 @@ def _prefer_own(facts: Facts, framework: str, strays: dict[Lookup, str]) -> Fix:
 def cudnn(facts: Facts) -> Iterator[Finding]:
     for name, install in facts.installs.items():
         parts = [it for it in install.lookups or () if stem_of(it.soname) == "cudnn" and it.ok]
-        folders = list(dict.fromkeys(it.folder for it in parts))
+        folders = list(dict.fromkeys(it.real_folder for it in parts))
         needed, found = install.build.cudnn, install.cudnn
         strays = _strays(facts, parts)
         # A newer minor version is fine, and the patch level never matters.
@@ -40,7 +40,7 @@ def cudnn(facts: Facts) -> Iterator[Finding]:
                 "error",
                 f"{advice.title(name)} would load parts of cuDNN from {len(folders)} installs.",
                 tuple(
-                    f"from: {folder} ({', '.join(it.soname for it in parts if it.folder == folder)})"
+                    f"from: {folder} ({', '.join(it.soname for it in parts if it.real_folder == folder)})"
                     for folder in folders
                 ),
                 _prefer_own(facts, name, strays) if strays else Fix("Keep one of these installs on the path."),

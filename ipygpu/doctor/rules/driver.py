@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import count, listing
-from ipygpu.doctor.catalog import NVML
+from ipygpu.doctor.catalog import NO_DEVICES, NVML
 from ipygpu.doctor.model import DriverAnswer, Facts
 from ipygpu.doctor.rules import advice, platforms
 from ipygpu.doctor.rules.advice import Remedy, subject
@@ -81,7 +81,8 @@ def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
         (copy.path for copy in facts.copies if copy.path.endswith("/libcuda.so.1") and not path.startswith(copy.path)),
         None,
     )
-    if facts.on("wsl") and path and not path.startswith("/usr/lib/wsl/"):
+    is_in_wsl = facts.on("wsl") and not platforms.in_container(facts)
+    if is_in_wsl and path and not path.startswith("/usr/lib/wsl/") and not facts.cards:
         code, title = (
             "wsl-linux-driver",
             "A Linux driver is installed inside WSL, and it hides the one from Windows.",
@@ -94,7 +95,9 @@ def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
             "The toolkit's stub of libcuda, which is only for linking, hides the real driver.",
         )
         text = "Take the stubs folder off LD_LIBRARY_PATH where it is set."
-    elif cuda.status in (_SYSTEM_MISMATCH, _COMPAT_UNSUPPORTED) and "compat" in path:
+    elif (cuda.status == _COMPAT_UNSUPPORTED and _VERSION_MISMATCH not in _nvml_codes(facts)) or (
+        cuda.status in (_SYSTEM_MISMATCH, _COMPAT_UNSUPPORTED) and "compat" in path
+    ):
         code, title = (
             "driver-compat",
             "A forward-compatibility libcuda is used, and this driver or GPU does not take it.",
@@ -168,7 +171,7 @@ def _hidden(facts: Facts, cuda: DriverAnswer) -> Finding | None:
         )
     else:
         source = f"before {subject(facts)} started"
-    means_none = value.strip() in ("", "-1", "NoDevFiles", "none", "None")
+    means_none = value.strip() in NO_DEVICES
     text = "Unless a scheduler set it to share the machine, remove it"
     text += " before the framework is used:" if facts.target.is_kernel else ":"
     return _error(
@@ -256,7 +259,11 @@ def nvml(facts: Facts) -> Iterator[Finding]:
     """NVML can fail while CUDA works. That stops only the frameworks that ask NVML."""
     answer = facts.nvml
     is_explained = facts.cuda is not None and not facts.gpus
-    if answer is None or is_explained or (answer.loaded and _nvml_codes(facts) <= {None, 0}):
+    if (
+        answer is None
+        or is_explained
+        or (answer.loaded and not answer.status and _GPU_IS_LOST not in _nvml_codes(facts))
+    ):
         return
     lookups = {
         name: it for name, install in facts.installs.items() for it in install.lookups or () if it.soname == NVML

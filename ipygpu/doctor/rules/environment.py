@@ -142,7 +142,7 @@ def _hidden_by_another(facts: Facts, install: Install, hidden: Build) -> Finding
 def overwritten(facts: Facts) -> Iterator[Finding]:
     for name, install in facts.installs.items():
         build = install.build
-        if len(build.packages) > 1:
+        if len(build.packages) > 1 and not (build.has_cuda and len({it.version for it in build.packages}) == 1):
             wanted = FRAMEWORKS[name].cuda_requirement(build, None)
             remove = advice.pip(facts, "uninstall", *dict.fromkeys(package.name for package in build.packages))
             yield Finding(

@@ -75,14 +75,12 @@ def _explain(facts: Facts, framework: str | None, lookup: Lookup, lookups: tuple
     soname = lookup.soname
     if lookup.error and lookup.error.startswith(("undefined symbol", "version `")):
         strays = [it for it in lookups if it.soname in (soname, *lookup.needs) and it.path]
-        cures = [
-            (it, cure) for it in strays if (cure := own_copy(facts, it.soname)) and it.folder not in facts.own_folders
-        ]
+        cures = [(it, cure) for it in strays if (cure := own_copy(facts, it.soname)) and not facts.owns(it)]
         yield from (Miss(framework, it, "library-shadowed", cure, lookup) for it, cure in cures)
         if not cures and not any(not it.ok for it in lookups if it.soname in lookup.needs):
             yield Miss(framework, lookup, "library-mismatch")
     elif lookup.error:
-        cure = None if lookup.folder in facts.own_folders else own_copy(facts, soname)
+        cure = None if facts.owns(lookup) else own_copy(facts, soname)
         yield Miss(framework, lookup, "library-shadowed" if cure else "library-damaged", cure)
     elif miss := _explain_absence(facts, framework, lookup):
         yield miss

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import count, listing
-from ipygpu.doctor.catalog import READ_ONCE
+from ipygpu.doctor.catalog import READ_ONCE, stem_of
 from ipygpu.doctor.model import Facts
 from ipygpu.doctor.rules import advice
 
@@ -27,6 +27,11 @@ def too_late(facts: Facts) -> Iterator[Finding]:
             late.setdefault(visible, facts.started.get(visible))
         if late and install.build.has_cuda:
             who = advice.title(name)
+            saw_none = visible in late and progress.gpus == 0
+            if progress.reached("listed"):
+                when = f"after {who} had started CUDA, so the change has no effect"
+            else:
+                when = f"after {who}'s import, which is too late if `torch.cuda` had been used by then"
             evidence = [
                 f"{it}: {_shown(facts.now.get(it))} now, and {_shown(read)} when it was read"
                 for it, read in late.items()
@@ -35,8 +40,8 @@ def too_late(facts: Facts) -> Iterator[Finding]:
                 evidence.append(f"in use: {count(progress.gpus, 'GPU')}")
             yield Finding(
                 "setting-too-late",
-                "error" if progress.gpus == 0 and visible in late and facts.gpus else "warning",
-                f"{listing(late)} changed after {who} had started CUDA, so the change has no effect.",
+                "error" if saw_none and facts.gpus else "warning",
+                f"{listing(late)} changed {when}.",
                 tuple(evidence),
                 Fix(
                     f"Restart the kernel, and put this above the import of {who}:",
@@ -46,14 +51,19 @@ def too_late(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def jax_platforms(facts: Facts) -> Iterator[Finding]:
-    install = facts.installs.get("jax")
-    for variable in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME") if install and install.build.has_cuda else ():
-        value = facts.now.get(variable)
-        if value and value.split(",")[0].strip() not in ("cuda", "gpu"):
+def disabled(facts: Facts) -> Iterator[Finding]:
+    for name, install in facts.installs.items():
+        values = {it: facts.now.get(it) for it in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME") if name == "jax"}
+        variable = next((it for it, value in values.items() if value and not value.startswith(("cuda", "gpu"))), None)
+        if variable:
+            cause, evidence = variable, f"value: {values[variable]!r}"
             fix = Fix("Remove it before JAX is imported:", (advice.set_variable(facts, variable, None),))
-            title = f"{variable} tells JAX not to use the GPU."
-            yield Finding("gpu-disabled", "error", title, (f"value: {value!r}",), fix, "jax")
+        else:
+            cause, evidence = "Your code", f"call: {install.progress.disabled_by}"
+            fix = Fix(f"If you did not mean it, remove that call{advice.then_restart(facts)}.")
+        if install.build.has_cuda and (variable or install.progress.disabled_by):
+            title = f"{cause} tells {advice.title(name)} not to use the GPU."
+            yield Finding("gpu-disabled", "error", title, (evidence,), fix, name)
 
 
 def slips(facts: Facts) -> Iterator[Finding]:
@@ -84,7 +94,9 @@ def stale_listing(facts: Facts, findings: Sequence[Finding]) -> list[Finding]:
         is_blocked = any(it.severity == "error" and it.framework in (None, name) for it in findings)
         lookups = install.lookups or ()
         missed = [
-            it.soname for it in lookups if it.read_at == "imported" and it.ok and not it.mapped and not it.needed_by
+            it.soname
+            for it in lookups
+            if it.read_at == "imported" and it.ok and not it.mapped and stem_of(it.soname) == "cudart"
         ]
         # Without a list of what is loaded, every library would look missed.
         missed = (

@@ -22,6 +22,8 @@ from tests.support.lab import codes, evidence, faults
         ({"STANDIN": "cc=3.5"}, ["gpu-too-old"]),
         ({"STANDIN": "used_mib=16000;procs=1:15900"}, ["gpu-nearly-full"]),
         ({"STANDIN": "notsupported=memory,procs,name,uuid"}, []),
+        ({"STANDIN": "count=2;gpu1.error=4"}, []),
+        ({"STANDIN": "error=4", "CUDA_VISIBLE_DEVICES": ""}, ["devices-hidden"]),
         ({"CUDA_VISIBLE_DEVICES": ""}, ["devices-hidden"]),
         ({"CUDA_VISIBLE_DEVICES": "3"}, ["devices-hidden"]),
         ({"CUDA_VISIBLE_DEVICES": "0,3"}, ["device-not-found"]),

@@ -54,3 +54,17 @@ def test_a_cpu_build(lab, make_env):
         f"{env.python} -m pip uninstall tensorflow-cpu",
         f"{env.python} -m pip install 'tensorflow[and-cuda]==2.21.0'",
     ]
+
+
+def test_the_older_forms_of_jax_and_pytorch_are_read(lab, make_env):
+    env = make_env("old", tensorflow=False)
+    layouts.write(env.site / "jax/__init__.py", "")
+    layouts.write(env.site / "jax/version.py", '__version__ = "0.4.13"\n')
+    layouts.write(env.site / "torch/__init__.py", "{'cublas': 'libcublas.so.*[0-9]'}")
+    layouts.write(env.site / "torch/version.py", "__version__ = '2.1.0+cu121'\ncuda = '12.1'\n")
+    cublas = layouts.library(lab.root / "layer/nvidia/cublas/lib/libcublas.so.12")
+    layouts.library(env.site / "torch/lib/libtorch_cuda.so", links=[cublas])
+    assert lab.check(env, PYTHONPATH=lab.root / "layer")["frameworks"] == {
+        "torch": {"version": "2.1.0+cu121", "gpu": "ready"},
+        "jax": {"version": "0.4.13", "gpu": "blocked"},
+    }

@@ -64,6 +64,8 @@ def test_a_kernels_own_variables_are_applied_as_jupyter_would(lab, env):
     )
     assert faults(lab.json("check", "--kernel", "plain")) == ["library-missing"]
     assert faults(lab.json("check", "--kernel", "by-env")) == []
+    lab.register("bare-env", None, ["/usr/bin/env", str(env.python), *KERNEL_ARGUMENTS])
+    assert faults(lab.json("check", "--kernel", "bare-env")) == ["library-missing"]
     report = lab.json("check", "--kernel", "Mended")
     assert faults(report) == []
     assert report["facts"]["variables"]["started"]["LD_LIBRARY_PATH"] == f"{folder}:{lab.driver}:${{UNSET}}"

@@ -162,6 +162,28 @@ def test_a_saved_kernel_that_someone_edited_is_left_alone(lab, env, file):
     assert "was edited" in refusal(lab, "--kernel", "ml", "--undo")
 
 
+def test_undo_removes_nothing_of_the_users(lab, env):
+    for name in ("one", "two"):
+        lab.json("fix", "--python", env.python, "--name", name)
+    shutil.copytree(lab.kernels / "one", lab.kernels / "copy")
+    lab.register("odd", env.python, metadata={"ipygpu": {"name": "odd", "origin": 3}})
+    assert "--name: one, two." in refusal(lab, "--undo", "--python", env.python)
+    assert lab.json("fix", "--undo", "--name", "copy")["status"] == "unchanged"
+    (lab.kernels / "one/dangling").symlink_to("nowhere")
+    (lab.kernels / "two/notes").mkdir()
+    for name in ("one", "two"):
+        assert "was edited" in refusal(lab, "--undo", "--name", name)
+
+
+def test_a_python_that_needs_the_terminals_library_path_keeps_it(lab, env):
+    (lab.root / "module/lib").mkdir(parents=True)
+    layouts.write(
+        env.site / "needs.pth", "import os; 'module' in os.environ.get('LD_LIBRARY_PATH', '') or os._exit(127)"
+    )
+    name = lab.json("fix", "--python", env.python, LD_LIBRARY_PATH=lab.library_path(lab.root / "module/lib"))["kernel"]
+    assert lab.kernel(name).value("1 + 1") == 2
+
+
 def test_a_python_without_ipykernel(lab, make_env):
     assert "pip install ipykernel tensorflow==2.21.0" in refusal(lab, "--python", make_env("plain").python)
 

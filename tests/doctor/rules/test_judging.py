@@ -209,3 +209,24 @@ def test_harmless_log_lines_are_marked():
         ["harmless", log[0]],
         ["logged", log[2]],
     ]
+
+
+@pytest.mark.parametrize(
+    ("version", "cuda", "capability", "pin"),
+    [
+        ("2.9.1", 12, 86, "2.9.1+cu126"),
+        ("2.9.1", 12, 120, "2.9.1+cu128"),
+        ("2.3.1", 12, 86, "2.3.1+cu121"),
+        ("2.3.1", 11, 86, "2.3.1+cu118"),
+    ],
+)
+def test_pytorchs_build_is_chosen_for_the_driver_and_the_gpu(version, cuda, capability, pin):
+    gpu = replace(facts().gpus[0], capability=capability)
+    report = Report(facts(install("torch", f"{version}+cpu", build=CPU), gpus=[gpu], cuda={"cuda": (cuda, 8)}))
+    assert report.findings[0].fix.commands[-1].endswith(f"/whl/{pin[-5:]} torch=={pin}")
+
+
+def test_an_old_tensorflow_is_replaced_by_the_same_release():
+    assert (
+        Report(facts(install(version="2.13.1", build=CPU))).findings[0].fix.commands[-1].endswith(" tensorflow==2.13.1")
+    )
