@@ -3,7 +3,8 @@
     python3 dev.py check [OPTION...]   check the Python that ran this, with the options of `ipygpu check`
     python3 dev.py test [OPTION...]    run the tests, with pytest's options
     python3 dev.py lint                ruff, mypy and import-linter
-    python3 dev.py bench [OPTION...]   time the check
+    python3 dev.py bench NAME [...]    run a benchmark: check or monitor
+    python3 dev.py npm ARGUMENT...     npm for the sidebar: `ci`, then `run lint` or `run build`
 
 IPYGPU_VENV names another folder to use in place of `.venv`.
 """
@@ -22,8 +23,9 @@ PYTHON = str(BIN / "python")
 
 
 def set_up(extra: str) -> None:
-    """Install the project with this extra, unless that was done for the present pyproject.toml."""
-    stamp = VENV / f"ipygpu-{extra or 'base'}-{hashlib.sha256((ROOT / 'pyproject.toml').read_bytes()).hexdigest()[:12]}"
+    """Install the project with this extra, unless it is there. The sidebar's bundle is copied, so it counts too."""
+    inputs = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "labextension/built/sources.sha256"))
+    stamp = VENV / f"ipygpu-{extra or 'base'}-{hashlib.sha256(inputs).hexdigest()[:12]}"
     if stamp.exists():
         return
     print(f"Setting up {VENV} ...", file=sys.stderr)
@@ -43,15 +45,19 @@ def main(job: str = "", *options: str) -> int:
             [str(BIN / "ipygpu"), "check", *([] if has_target else ["--python", sys.executable]), *options]
         )
     if job == "test":
-        set_up("dev" if "-m" in options else "test")
+        set_up("dev" if "-m" in options and not any(it.startswith("not ") for it in options) else "test")
         return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *options], cwd=ROOT)
     if job == "lint":
         set_up("dev")
         tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
         return max(subprocess.call([str(BIN / tool), *arguments], cwd=ROOT) for tool, *arguments in tools)
-    if job == "bench":
+    if job == "bench" and options:
         set_up("dev")
-        return subprocess.call([PYTHON, "-m", "benchmarks.check_speed", *options], cwd=ROOT)
+        return subprocess.call([PYTHON, "-m", f"benchmarks.{options[0]}_speed", *options[1:]], cwd=ROOT)
+    if job == "npm":
+        set_up("dev")
+        env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        return subprocess.call(["npm", *options], cwd=ROOT / "labextension", env=env)
     print(__doc__, file=sys.stderr)
     return 2
 

@@ -1,6 +1,6 @@
 """Times `%gpucheck` beside importing TensorFlow and listing its GPUs, in real kernels over the stand-in.
 
-    python -m benchmarks.check_speed [--all-frameworks] [--rounds N]
+    python3 dev.py bench check [--all-frameworks] [--rounds N]
 
 Each figure is the median over fresh kernels, timed inside the kernel, with bytecode already compiled.
 """

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.errors import IpygpuError
+from ipygpu.monitor import DEFAULT_QUIET_AFTER
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from ipygpu.doctor.repair.result import Repair
     from ipygpu.doctor.report import FrameworkStatus, Report
     from ipygpu.doctor.survey import KernelSurvey
+    from ipygpu.monitor.panel import Panel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,11 +29,13 @@ __all__ = [
     "FrameworkStatus",
     "IpygpuError",
     "KernelSurvey",
+    "Panel",
     "Repair",
     "Report",
     "check",
     "check_kernels",
     "fix",
+    "watch",
 ]
 
 # Imported on first use, to keep `%load_ext ipygpu` quick.
@@ -40,6 +44,7 @@ _CLASSES = {
     "Fix": "display.findings",
     "FrameworkStatus": "doctor.report",
     "KernelSurvey": "doctor.survey",
+    "Panel": "monitor.panel",
     "Repair": "doctor.repair.result",
     "Report": "doctor.report",
 }
@@ -98,6 +103,21 @@ def fix(
 
     options = checking.options_for(framework, shell, timeout)
     return repair.fix(options, save=save, undo=undo, dry_run=dry_run, name=name, python=python, kernel=kernel)
+
+
+def watch(*, demo: bool = False, widget: bool | None = None, quiet_after: float = DEFAULT_QUIET_AFTER) -> Panel:
+    """Start sampling the GPUs and the host, and return the live panel. All panels share one history.
+
+    `demo` shows a simulated GPU. `widget` chooses between ipywidgets and live HTML, where the default goes by
+    the front end. Sampling pauses `quiet_after` seconds after the last cell, and resumes with the next.
+    """
+    from ipygpu.monitor.panel import Panel
+
+    return Panel(demo=demo, widget=widget, quiet_after=quiet_after)
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": "ipygpu.server"}]
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

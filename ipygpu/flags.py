@@ -62,6 +62,13 @@ FIX: Flags = {
     "--dry-run": {**_SWITCH, "help": "show the plan and change nothing"},
     **_COMMON,
 }
+WATCH: Flags = {
+    "--demo": {**_SWITCH, "help": "show a simulated GPU, labelled as simulated"},
+    "--widget": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "use ipywidgets, or live HTML (default: by the front end)",
+    },
+}
 
 
 def check(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) -> Report | KernelSurvey:

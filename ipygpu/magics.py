@@ -1,10 +1,11 @@
-"""`%gpucheck` and `%gpufix`, and the note under a GPU error."""
+"""The magics, and the note under a GPU error."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,6 +20,7 @@ from ipygpu import flags
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.doctor.facts import live
 from ipygpu.errors import IpygpuError
+from ipygpu.monitor import DEFAULT_QUIET_AFTER
 
 if TYPE_CHECKING:
     from ipygpu.display.screen import Notebook, Terminal
@@ -52,6 +54,9 @@ def _parse(magic: Any, line: str) -> argparse.Namespace:
 class GpuMagics(Magics):
     error_notes = Bool(True, help="Add a note with the likely cause under a GPU error's traceback.").tag(config=True)
     timeout = Float(DEFAULT_TIMEOUT, help="Seconds to wait for the driver, unless --timeout is given.").tag(config=True)
+    quiet_after = Float(DEFAULT_QUIET_AFTER, min=0, help="Seconds after the last cell until %gpuwatch pauses.").tag(
+        config=True
+    )
 
     @_takes(flags.CHECK)
     @line_magic
@@ -77,6 +82,21 @@ class GpuMagics(Magics):
         options = _parse(GpuMagics.gpufix, line)
         with self._screen() as screen:
             flags.fix(options, self.timeout, screen)
+
+    @_takes(flags.WATCH)
+    @line_magic
+    def gpuwatch(self, line: str) -> None:
+        """Show who holds each GPU's memory, live, also while a cell runs.
+
+        It pauses a few minutes after the last cell, and resumes with the next. `ipygpu.watch().figure()` charts
+        its history.
+        """
+        from IPython.display import display
+
+        from ipygpu.monitor.panel import Panel
+
+        options = _parse(GpuMagics.gpuwatch, line)
+        display(Panel(demo=options.demo, widget=options.widget, quiet_after=self.quiet_after))
 
     @contextmanager
     def _screen(self) -> Iterator[Notebook | Terminal]:
@@ -117,3 +137,5 @@ def unload(shell: InteractiveShell) -> None:
         shell.configurables.remove(magics)
         for name in magics.magics["line"]:
             shell.magics_manager.magics["line"].pop(name, None)
+        if watcher := sys.modules.get("ipygpu.monitor.watcher"):
+            watcher.close()

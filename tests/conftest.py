@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 pytest.register_assert_rewrite("tests.support", "tests.truth.hearing")
 
 from tests.support import layouts, needs
+from tests.support.desk import QUIET, Desk
 from tests.support.envs import Env
 from tests.support.lab import Lab
 
@@ -75,3 +77,13 @@ def make_env(lab, layout):
 def env(make_env):
     """A healthy environment with TensorFlow's files, and no ipygpu. Its path is awkward on purpose."""
     return make_env("ml é 'env'")
+
+
+@pytest.fixture
+def desk(lab):
+    expect.set_options(timeout=60_000)
+    path = needs.program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield Desk(lab, browser)
+        browser.close()

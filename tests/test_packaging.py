@@ -1,6 +1,7 @@
 """Installed the way users would install it, and run outside the checkout."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,9 +17,13 @@ ROOT = Path(__file__).parents[1]
 
 
 def install(env, *requirements):
-    subprocess.run(
-        [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", env.python, *requirements], check=True
-    )
+    """With git alone on PATH, so that a build that needed Node would fail."""
+    tools = env.prefix / "tools"
+    if not tools.exists():
+        tools.mkdir()
+        (tools / "git").symlink_to(needs.program("git"))
+    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", env.python, *requirements]
+    subprocess.run(command, env=os.environ | {"PATH": str(tools)}, check=True)
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +36,7 @@ def wheel(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_installs_and_runs(lab, env, wheel, source):
-    needs.program("git")
+def test_it_installs_and_runs(lab, env, wheel, source, desk):
     layouts.asker(env.site, without=["cusolver"])
     guest = Env.create(lab.root / "guest")
     install(guest, wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
@@ -41,6 +45,12 @@ def test_it_installs_and_runs(lab, env, wheel, source):
     html = lab.run(guest.python, "-c", "import ipygpu; print(ipygpu.__file__, ipygpu.check().to_html())").stdout
     assert str(guest.site) in html
     assert "no-framework" in html
+
+    install(guest, "jupyterlab")
+    desk.serve(python=guest.python, STANDIN="used_mib=1024")
+    desk.visit()
+    desk.open_sidebar()
+    desk.sidebar.get_by_text("1.0 / 16.0 GiB").wait_for()
 
 
 def test_it_upgrades_nothing_in_an_old_environment_and_works_there(lab, env, wheel):
@@ -52,6 +62,9 @@ def test_it_upgrades_nothing_in_an_old_environment_and_works_there(lab, env, whe
         "packaging==21.0",
         "psutil==5.9.4",
         "rich==12.0.0",
+        "ipywidgets==7.7.1",
+        "plotly==5.0.0",
+        "nvidia-ml-py==12.550.52",
     ]
     layouts.asker(env.site, without=["cusolver"])
     install(env, *old)
@@ -67,3 +80,5 @@ def test_it_upgrades_nothing_in_an_old_environment_and_works_there(lab, env, whe
     )
     assert kernel.json("%gpufix")["status"] == "repaired"
     assert kernel.json("%gpufix --save")["status"] == "saved"
+    assert "Stand-in GPU" in kernel.run("%gpuwatch --widget").displays[0]["text/html"]
+    assert "application/vnd.plotly.v1+json" in kernel.run("import ipygpu; ipygpu.watch().figure()").displays[-1]

@@ -11,7 +11,7 @@ from ipygpu.display.page import SYMBOLS, Page, evidence_rows, for_display
 
 
 @functools.cache
-def template() -> jinja2.Template:
+def template(name: str = "page") -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(os.path.dirname(__file__)),
         autoescape=True,
@@ -19,7 +19,7 @@ def template() -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    return environment.get_template("page.html.jinja")
+    return environment.get_template(f"{name}.html.jinja")
 
 
 def render(page: Page) -> str:

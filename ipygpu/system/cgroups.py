@@ -1,8 +1,7 @@
-"""The CPU and memory limits that a container or a batch job puts on a process."""
+"""The CPU and memory limits that a container or a batch job puts on a process, in cgroup v1 or v2."""
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -12,26 +11,40 @@ from ipygpu.system.files import read_text
 
 
 @dataclass(frozen=True)
-class Limits:
-    cpus: int | None
-    memory_left: int | None
+class CpuLimit:
+    cpus: float
+    folder: str
+
+    def seconds_used(self) -> float | None:
+        microseconds = re.search(r"^usage_usec (\d+)", read_text(self.folder, "cpu.stat"), re.MULTILINE)
+        nanoseconds = read_text(self.folder, "cpuacct.usage").strip()
+        return int(microseconds[1]) / 1e6 if microseconds else int(nanoseconds) / 1e9 if nanoseconds.isdigit() else None
 
 
-def limits(pid: int | None, root: str = "/") -> Limits:
-    """The tightest of the limits on the process's group and its parents, in cgroup v1 or v2."""
+@dataclass(frozen=True)
+class MemoryLimit:
+    size: int
+    folder: str
+
+    def used(self) -> int:
+        # The group's own usage figure counts the page cache, which is given back on demand.
+        held = re.findall(r"^(?:anon|shmem|total_rss) (\d+)", read_text(self.folder, "memory.stat"), re.MULTILINE)
+        return min(self.size, sum(map(int, held)))
+
+
+def limits(pid: int | None, root: str = "/") -> tuple[CpuLimit | None, MemoryLimit | None]:
+    """The tightest of the limits on the process's group and its parents."""
     cpus, memory = [], []
     for folder in _folders(pid, root):
         quota = read_text(folder, "cpu.max").split() or [
             read_text(folder, name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
         ]
         if all(map(str.isdigit, quota)):
-            cpus.append(math.ceil(int(quota[0]) / int(quota[1])))
-        limit = (read_text(folder, "memory.max") or read_text(folder, "memory.limit_in_bytes")).strip()
-        if limit.isdigit():
-            # The group's own usage figure counts the page cache, which is given back on demand.
-            held = re.search(r"^(?:anon|total_rss) (\d+)", read_text(folder, "memory.stat"), re.MULTILINE)
-            memory.append(max(0, int(limit) - (int(held[1]) if held else 0)))
-    return Limits(min(cpus, default=None), min(memory, default=None))
+            cpus.append(CpuLimit(int(quota[0]) / int(quota[1]), folder))
+        size = (read_text(folder, "memory.max") or read_text(folder, "memory.limit_in_bytes")).strip()
+        if size.isdigit():
+            memory.append(MemoryLimit(int(size), folder))
+    return min(cpus, key=lambda it: it.cpus, default=None), min(memory, key=lambda it: it.size, default=None)
 
 
 def _folders(pid: int | None, root: str) -> Iterator[str]:

@@ -2,9 +2,10 @@
 #include "scenario.h"
 #include <stdint.h>
 
-enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6,
+       INSUFFICIENT_SIZE = 7, FUNCTION_NOT_FOUND = 13 };
 typedef unsigned long long u64;
-typedef uintptr_t handle; /* device index + 1 */
+typedef uintptr_t handle; /* device index + 1, plus 256 * (slot + 1) for a MIG instance */
 typedef struct { u64 total, free, used; } memory_v1;
 typedef struct { unsigned version; u64 total, reserved, free, used; } memory_v2;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } process;
@@ -18,14 +19,25 @@ static int listed(int gpu, const char *field) {
     for (char *word; (word = strsep(&rest, ", ")); ) if (!strcmp(word, field)) return 1;
     return 0;
 }
+static int driver_before(int major, int minor) {
+    int version[2] = {0, 0};
+    sscanf(get(-1, "driver", "580.65.06").s, "%d.%d", version, version + 1);
+    return version[0] < major || (version[0] == major && version[1] < minor);
+}
 static int copy(char *out, unsigned n, value v) {
     if (strlen(v.s) >= n) return INSUFFICIENT_SIZE;
     strcpy(out, v.s);
     return OK;
 }
 
-#define READY() do { TRACE("%s", __func__); if (!refcount) return UNINITIALIZED; } while (0)
-#define DEVICE(field) READY(); int gpu = (int)h - 1, error; \
+/* slow_ms delays every query, and hang=1 holds each one until the scenario file drops it. */
+static void dawdle(void) {
+    misbehave("slow_ms", "query");
+    while (num(-1, "hang", "0")) usleep(20000);
+}
+
+#define READY() do { TRACE("%s", __func__); dawdle(); if (!refcount) return UNINITIALIZED; } while (0)
+#define DEVICE(field) READY(); int gpu = (int)(h & 255) - 1, slot = (int)(h >> 8) - 1, error; (void)slot; \
     if (gpu < 0 || gpu >= gpu_count()) return INVALID_ARGUMENT; \
     if ((error = num(gpu, "error", "0"))) return error; \
     if (listed(gpu, field)) return NOT_SUPPORTED
@@ -80,8 +92,36 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *id, handle *h) {
 }
 
 int nvmlDeviceGetIndex(handle h, unsigned *i) { DEVICE("index"); *i = gpu; return OK; }
-int nvmlDeviceGetName(handle h, char *s, unsigned n) { DEVICE("name"); return copy(s, n, gpu_name(gpu)); }
-int nvmlDeviceGetUUID(handle h, char *s, unsigned n) { DEVICE("uuid"); return copy(s, n, gpu_uuid(gpu)); }
+/* "migN.key" for an instance, and "key" for a card. */
+static value of(int gpu, int slot, const char *key, const char *fallback) {
+    char scoped[48];
+    snprintf(scoped, sizeof scoped, "mig%d.%s", slot, key);
+    return get(gpu, slot < 0 ? key : scoped, fallback);
+}
+int nvmlDeviceGetName(handle h, char *s, unsigned n) {
+    DEVICE("name");
+    if (num(gpu, "bad_name", "0")) return copy(s, n, (value){"\xf8\x95\xa0"});
+    snprintf(s, n, "%s%s", gpu_name(gpu).s, slot < 0 ? "" : " MIG 1g");
+    return OK;
+}
+int nvmlDeviceGetUUID(handle h, char *s, unsigned n) {
+    DEVICE("uuid");
+    if (slot < 0) return copy(s, n, gpu_uuid(gpu));
+    snprintf(s, n, "MIG-%d-%d", gpu, slot);
+    return OK;
+}
+int nvmlDeviceGetMigMode(handle h, unsigned *now, unsigned *pending) {
+    DEVICE("mig");
+    *now = *pending = 1;
+    return num(gpu, "mig", "0") ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMaxMigDeviceCount(handle h, unsigned *n) { DEVICE("mig"); *n = num(gpu, "mig", "0") ? 7 : 0; return OK; }
+int nvmlDeviceGetMigDeviceHandleByIndex(handle h, unsigned i, handle *out) {
+    DEVICE("mig");
+    *out = h + 256 * (i + 1);
+    return i < num(gpu, "mig", "0") ? OK : NOT_FOUND;
+}
+int nvmlDeviceGetCurrentClocksThrottleReasons(handle h, u64 *mask) { DEVICE("throttle"); *mask = num(gpu, "throttle", "0"); return OK; }
 int nvmlDeviceGetCudaComputeCapability(handle h, int *a, int *b) { DEVICE("cc"); gpu_cc(gpu, a, b); return OK; }
 int nvmlDeviceGetPciInfo_v3(handle h, pci_info *p) {
     DEVICE("pci");
@@ -92,20 +132,29 @@ int nvmlDeviceGetPciInfo_v3(handle h, pci_info *p) {
 }
 int nvmlDeviceGetMemoryInfo(handle h, memory_v1 *m) {
     DEVICE("memory");
-    u64 total = gpu_total(gpu), used = gpu_used(gpu);
+    if (slot < 0 && num(gpu, "mig", "0")) return NO_PERMISSION;
+    u64 total = slot < 0 ? gpu_total(gpu) : gpu_total(gpu) / 8;
+    u64 used = slot < 0 ? gpu_used(gpu) : atol(of(gpu, slot, "used_mib", "0").s) * MIB;
+    used += num(gpu, "reserved_mib", "0") * MIB;
     *m = (memory_v1){ total, total - used, used };
     return OK;
 }
 int nvmlDeviceGetMemoryInfo_v2(handle h, memory_v2 *m) {
     memory_v1 v1;
+    if (driver_before(510, 0)) return FUNCTION_NOT_FOUND;
     int error = nvmlDeviceGetMemoryInfo(h, &v1);
-    if (!error) *m = (memory_v2){ m->version, v1.total, 0, v1.free, v1.used };
+    u64 reserved = num((int)(h & 255) - 1, "reserved_mib", "0") * MIB;
+    if (!error) *m = (memory_v2){ m->version, v1.total, reserved, v1.free, v1.used - reserved };
     return error;
 }
-int nvmlDeviceGetUtilizationRates(handle h, unsigned *u) { DEVICE("util"); u[0] = u[1] = num(gpu, "util", "0"); return OK; }
+int nvmlDeviceGetUtilizationRates(handle h, unsigned *u) {
+    DEVICE("util");
+    u[0] = u[1] = num(gpu, "util", "0");
+    return num(gpu, "mig", "0") ? NOT_SUPPORTED : OK;
+}
 int nvmlDeviceGetTemperature(handle h, int sensor, unsigned *t) { DEVICE("temp"); (void)sensor; *t = num(gpu, "temp", "35"); return OK; }
 int nvmlDeviceGetTemperatureV(handle h, unsigned *t) { return nvmlDeviceGetTemperature(h, t[1], t + 2); }
-int nvmlDeviceIsMigDeviceHandle(handle h, unsigned *is) { DEVICE("mig"); *is = 0; return OK; }
+int nvmlDeviceIsMigDeviceHandle(handle h, unsigned *is) { DEVICE("mig"); *is = slot >= 0; return OK; }
 
 #define NUMBER(fn, field, fallback) \
     int nvmlDeviceGet##fn(handle h, unsigned *v) { DEVICE(field); *v = num(gpu, field, fallback); return OK; }
@@ -114,9 +163,9 @@ NUMBER(EnforcedPowerLimit, "limit_mw", "250000") NUMBER(PowerManagementLimit, "l
 NUMBER(PerformanceState, "pstate", "0") NUMBER(PersistenceMode, "persistence", "1")
 
 /* procs=PID:MIB,...  PID may be "self" or "parent"; MIB may be "na". */
-int nvmlDeviceGetComputeRunningProcesses_v3(handle h, unsigned *n, process *out) {
+static int processes(const char *key, handle h, unsigned *n, process *out) {
     DEVICE("procs");
-    value v = get(gpu, "procs", "");
+    value v = of(gpu, slot, key, "");
     unsigned room = out ? *n : 0;
     char *rest = v.s, pid[16], mib[16];
     *n = 0;
@@ -127,17 +176,23 @@ int nvmlDeviceGetComputeRunningProcesses_v3(handle h, unsigned *n, process *out)
     }
     return *n > room ? INSUFFICIENT_SIZE : OK;
 }
-int nvmlDeviceGetComputeRunningProcesses_v2(handle h, unsigned *n, process *out) {
-    return nvmlDeviceGetComputeRunningProcesses_v3(h, n, out);
+/* Version 3 is absent before driver 510. From 535.43 to 535.86 its entries are 8 bytes longer than callers expect. */
+static int processes_v3(const char *key, handle h, unsigned *n, process *out) {
+    if (driver_before(510, 0)) return FUNCTION_NOT_FOUND;
+    int error = processes(key, h, n, out);
+    if (!error && out && !driver_before(535, 43) && driver_before(535, 87))
+        for (unsigned i = *n; i-- > 1; ) memmove((char *)out + i * 32, out + i, 24), memset((char *)out + i * 32 - 8, 0, 8);
+    return error;
 }
-#define NO_PROCESSES(fn) int nvmlDeviceGet##fn(handle h, unsigned *n) { DEVICE("procs"); *n = 0; return OK; }
-NO_PROCESSES(GraphicsRunningProcesses_v2) NO_PROCESSES(GraphicsRunningProcesses_v3)
-NO_PROCESSES(MPSComputeRunningProcesses_v2) NO_PROCESSES(MPSComputeRunningProcesses_v3)
+#define PROCESSES(kind, key) \
+    int nvmlDeviceGet##kind##RunningProcesses_v2(handle h, unsigned *n, process *out) { return processes(key, h, n, out); } \
+    int nvmlDeviceGet##kind##RunningProcesses_v3(handle h, unsigned *n, process *out) { return processes_v3(key, h, n, out); }
+PROCESSES(Compute, "procs") PROCESSES(Graphics, "graphics") PROCESSES(MPSCompute, "mps")
 
 #define NEVER(fn) int nvmlDeviceGet##fn(void) { READY(); return NOT_SUPPORTED; }
 NEVER(BAR1MemoryInfo) NEVER(ClockInfo) NEVER(ComputeInstanceId) NEVER(ConfComputeMemSizeInfo)
 NEVER(DecoderUtilization) NEVER(DisplayActive) NEVER(DisplayMode) NEVER(DriverModel) NEVER(DriverModel_v2)
 NEVER(EncoderUtilization) NEVER(FieldValues) NEVER(GpuFabricInfoV) NEVER(GpuInstanceId) NEVER(MaxClockInfo)
-NEVER(MaxMigDeviceCount) NEVER(MaxPcieLinkGeneration) NEVER(MaxPcieLinkWidth) NEVER(MigDeviceHandleByIndex)
-NEVER(MigMode) NEVER(NvLinkState) NEVER(NvLinkVersion) NEVER(PcieThroughput) NEVER(ProcessUtilization)
+NEVER(MaxPcieLinkGeneration) NEVER(MaxPcieLinkWidth)
+NEVER(NvLinkState) NEVER(NvLinkVersion) NEVER(PcieThroughput) NEVER(ProcessUtilization)
 NEVER(RunningProcessDetailList) NEVER(Serial) NEVER(TotalEccErrors) NEVER(CurrPcieLinkGeneration) NEVER(CurrPcieLinkWidth)

@@ -31,7 +31,8 @@ static inline int scan(const char *text, const char *key, value *out) {
 
 /* "gpuN.key" beats "key"; $STANDIN beats $STANDIN_FILE, which is re-read on every call. */
 static inline value get(int gpu, const char *key, const char *fallback) {
-    char file[16384] = "", scoped[64];
+    char file[16384], scoped[64];
+    file[0] = 0;
     const char *path = getenv("STANDIN_FILE"), *env = getenv("STANDIN");
     FILE *f = path ? fopen(path, "r") : NULL;
     value v;
@@ -46,7 +47,7 @@ static inline long num(int gpu, const char *key, const char *fallback) { return 
 /* A real driver can take seconds to start, hang, or crash. */
 static inline void misbehave(const char *delay_key, const char *call) {
     long ms = num(-1, delay_key, "0");
-    nanosleep(&(struct timespec){ ms / 1000, ms % 1000 * 1000000 }, NULL);
+    if (ms) nanosleep(&(struct timespec){ ms / 1000, ms % 1000 * 1000000 }, NULL);
     if (!strcmp(get(-1, "crash", "").s, call)) raise(SIGSEGV);
 }
 static inline int gpu_count(void) { long n = num(-1, "count", "1"); return n < 0 ? 0 : n > MAX_GPUS ? MAX_GPUS : n; }

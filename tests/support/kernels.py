@@ -75,6 +75,13 @@ class Kernel:
     def json(self, magic):
         return json.loads(self.run(f"{magic} --json").stream("stdout"))
 
+    def wait_for(self, is_it):
+        while not is_it(self._client.get_iopub_msg(timeout=60)):
+            pass
+
+    def has_more_to_say(self):
+        return self._client.iopub_channel.msg_ready()
+
     def restart(self):
         print("restart", file=self._server.stdin, flush=True)
         self._connect()

@@ -112,6 +112,9 @@ class Lab:
         paths = [path for path in top.rglob("*") if "runtime" not in path.parts]
         return {str(path): Path(path).read_bytes() if path.is_file() else None for path in paths}
 
+    def on_close(self, stop):
+        self._running.append(stop)
+
     def close(self):
-        for stop in self._running:
+        for stop in reversed(self._running):
             stop()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import re
@@ -12,7 +13,7 @@ import psutil
 
 from ipygpu.doctor.facts.shell import login_shell
 from ipygpu.doctor.model import Host
-from ipygpu.system import cgroups
+from ipygpu.system import cgroups, pci
 from ipygpu.system.files import list_folder, read_text
 
 _PLATFORM_VARIABLES = {
@@ -33,26 +34,26 @@ _PLATFORM_FILES = {
     "sandbox": (".flatpak-info",),
 }
 _SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
-_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
 
 def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
-    cards = _display_cards(root)
+    cards = pci.display_cards(root)
     devices = [f"/dev/{name}" for name in list_folder(root, "dev") if re.fullmatch(r"nvidia(\d+|ctl|-uvm)|dxg", name)]
     module = re.search(r" (\d{3}\.\d+(?:\.\d+)?) ", read_text(root, "proc/driver/nvidia/version"))
     modules, flags = read_text(root, "proc/modules"), _cpu_flags(root)
     admin_only = re.search(r"RmProfilingAdminOnly: (\d)", read_text(root, "proc/driver/nvidia/params"))
     secure_boot = read_text(root, _SECURE_BOOT)
-    limits = cgroups.limits(pid, root)
+    cpu, memory = cgroups.limits(pid, root)
+    quota, left = math.ceil(cpu.cpus) if cpu else None, memory.size - memory.used() if memory else None
     return Host(
         system=platform.system(),
         machine=platform.machine(),
         platforms=_platforms(env, root),
         slurm_gave_gpus=any(env.get(name) for name in _SLURM_GPUS),
         shell=os.path.basename(login_shell(env)),
-        gpu_vendors=tuple(vendor for vendor, _ in cards),
-        bound_drivers=tuple(driver for vendor, driver in cards if vendor == "NVIDIA" and driver),
+        gpu_vendors=tuple(card.vendor for card in cards),
+        bound_drivers=tuple(card.module for card in cards if card.vendor == "NVIDIA" and card.module),
         module_version=module[1] if module else None,
         has_uvm=("nvidia_uvm " in modules) if modules else None,
         secure_boot=secure_boot.endswith("\x01") if secure_boot else None,
@@ -63,8 +64,8 @@ def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
         profiling_admin_only=admin_only[1] == "1" if admin_only else None,
         has_avx=("avx" in flags) if flags else None,
         cpus=os.cpu_count(),
-        usable_cpus=min(filter(None, (limits.cpus, _affinity(pid), os.cpu_count())), default=None),
-        memory_available=min((size for size in (limits.memory_left, _free_memory()) if size is not None), default=None),
+        usable_cpus=min(filter(None, (quota, _affinity(pid), os.cpu_count())), default=None),
+        memory_available=min((size for size in (left, _free_memory()) if size is not None), default=None),
         shm_size=_shm_size(root),
     )
 
@@ -77,18 +78,6 @@ def _platforms(env: Mapping[str, str], root: str) -> tuple[str, ...]:
     if "microsoft" in read_text(root, "proc/sys/kernel/osrelease").lower():
         found.append("wsl")
     return tuple(dict.fromkeys(found))
-
-
-def _display_cards(root: str) -> list[tuple[str, str | None]]:
-    """(vendor, kernel module) for each display or 3D controller. These files don't wake a sleeping card."""
-    cards = []
-    for address in list_folder(root, "sys/bus/pci/devices"):
-        folder = os.path.join(root, "sys/bus/pci/devices", address)
-        vendor = read_text(folder, "class").startswith("0x03") and _VENDORS.get(read_text(folder, "vendor").strip())
-        if vendor:
-            link = os.path.join(folder, "driver")
-            cards.append((vendor, os.path.basename(os.readlink(link)) if os.path.islink(link) else None))
-    return cards
 
 
 def _cpu_flags(root: str) -> list[str]:

@@ -1,5 +1,7 @@
 """Reading the machine from a staged /proc and /sys."""
 
+import math
+
 import pytest
 
 from ipygpu.doctor.facts import host
@@ -70,4 +72,6 @@ def test_with_no_proc_nothing_is_claimed(tmp_path):
     ids=["v2", "v1"],
 )
 def test_cgroup_limits(tmp_path, files):
-    assert cgroups.limits(None, stage(tmp_path, files)) == cgroups.Limits(cpus=2, memory_left=600)
+    found = host.describe({}, None, stage(tmp_path, files))
+    assert found.memory_available == 600
+    assert math.ceil(cgroups.limits(None, str(tmp_path))[0].cpus) == 2

@@ -61,7 +61,8 @@ def test_the_saved_kernel_works_and_keeps_a_jobs_own_values(lab, env, opens, is_
     variables = kernel.value(VARIABLES)
     # The driver is saved too: here only the terminal's variables lead to it, and a server may lack them.
     needed = [str(lab.driver), str(env.site / "nvidia/cusolver/lib")]
-    assert variables["LD_LIBRARY_PATH"] == lab.library_path(*needed, "/from/the/job")
+    path = variables["LD_LIBRARY_PATH"].split(":")
+    assert (sorted(path[:2]), path[2:]) == (sorted(needed), ["/from/the/job", str(lab.driver)])
     assert (variables["MINE"], variables.get("FROM_HOOK")) == ("kept", "yes" if is_conda else None)
     assert not job.keys() & variables.keys()
     assert kernel.value(f"[{opens}, 'ipygpu' in __import__('sys').modules]") == [True, False]

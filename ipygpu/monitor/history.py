@@ -1,0 +1,87 @@
+"""History of a fixed size that keeps peaks: an hour by the second, and a day by the minute."""
+
+from __future__ import annotations
+
+import threading
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+from ipygpu.monitor.samples import SCHEMA, Sample
+
+Key = tuple[str, str]
+"""A device's UUID or "host", and the name of a reading."""
+
+HOUR, DAY = 3600, 86_400
+_DEVICE_READINGS = ("memory_used", "utilization")
+_HOST_READINGS = ("memory_used", "cpu_percent")
+_UNKNOWN = -1.0
+
+
+class _Ring:
+    def __init__(self, step: int, span: int) -> None:
+        self.step, self.length = step, span // step
+        self.starts = array("q", [-1]) * self.length
+        self.peaks: dict[Key, array[float]] = {}
+
+    def add(self, time: float, values: dict[Key, float]) -> None:
+        start = int(time // self.step * self.step)
+        slot = start // self.step % self.length
+        if self.starts[slot] != start:
+            self.starts[slot] = start
+            for series in self.peaks.values():
+                series[slot] = _UNKNOWN
+        for key, value in values.items():
+            if key not in self.peaks:
+                self.peaks[key] = array("d", [_UNKNOWN]) * self.length
+            self.peaks[key][slot] = max(self.peaks[key][slot], value)
+
+    def slots(self, since: float, until: float) -> Iterator[tuple[int, int]]:
+        """(start, slot) for each step that began in the span and was sampled."""
+        for start in range(int(-(-since // self.step) * self.step), int(until), self.step):
+            if self.starts[slot := start // self.step % self.length] == start:
+                yield start, slot
+
+
+class History:
+    def __init__(self) -> None:
+        self._fine, self._coarse = _Ring(1, HOUR), _Ring(60, DAY)
+        self._end = 0
+        self._lock = threading.Lock()
+
+    def add(self, sample: Sample) -> None:
+        readings = {(gpu.uuid, name): getattr(gpu, name) for gpu in sample.gpus for name in _DEVICE_READINGS}
+        readings |= {("host", name): getattr(sample.host, name) for name in _HOST_READINGS}
+        values = {key: value for key, value in readings.items() if value is not None}
+        with self._lock:
+            self._end = int(sample.time) + 1
+            for ring in (self._fine, self._coarse):
+                ring.add(sample.time, values)
+
+    def to_dict(self, since: float = 0, step: int = 1) -> dict[str, Any]:
+        """Each point is the peak of `step` seconds. Where nothing was sampled there is no point."""
+        with self._lock:
+            seam = self._end - HOUR
+            spans = ((self._coarse, max(since, self._end - DAY, 0), seam), (self._fine, max(since, seam, 0), self._end))
+            points: dict[int, list[tuple[_Ring, int]]] = {}
+            for ring, first, last in spans:
+                for start, slot in ring.slots(first, last):
+                    points.setdefault(start // step * step, []).append((ring, slot))
+            peaks = {
+                key: [max([ring.peaks[key][slot] for ring, slot in point]) for point in points.values()]
+                for key in self._fine.peaks
+            }
+
+        def series(owner: str, names: tuple[str, ...]) -> dict[str, list[float | None]]:
+            unknown = [_UNKNOWN] * len(points)
+            return {name: [None if it < 0 else it for it in peaks.get((owner, name), unknown)] for name in names}
+
+        return {
+            "schema": SCHEMA,
+            "step": step,
+            "times": list(points),
+            "host": series("host", _HOST_READINGS),
+            "devices": {
+                uuid: series(uuid, _DEVICE_READINGS) for uuid in {owner: None for owner, _ in peaks} if uuid != "host"
+            },
+        }

@@ -1,0 +1,166 @@
+"""Readings from NVML. This is the one place where its errors become `None`. Use it from one thread."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+_NOT_SUPPORTED, _NOT_LOADED, _NO_LIBRARY, _NO_FUNCTION, _GPU_IS_LOST = 3, 9, 12, 13, 15
+_MEMORY_V2 = 0x02000028
+_MEANINGS = {
+    4: "This user may not open the GPU.",
+    _NOT_LOADED: "The NVIDIA driver is not loaded.",
+    _NO_LIBRARY: "No NVIDIA driver was found.",
+    _GPU_IS_LOST: "The GPU has fallen off the bus.",
+    18: "The NVIDIA driver was updated, and the machine needs a reboot.",
+}
+# Idling and user-set clocks are in the same bit mask, and are not throttling.
+_THROTTLES = {0x04: "power limit", 0x20: "heat", 0x40: "heat", 0x80: "power supply", 0x08: "hardware"}
+
+
+class UnavailableError(Exception):
+    def __init__(self, code: int | None) -> None:
+        super().__init__(_meaning(code))
+        self.is_absent = code in (_NOT_LOADED, _NO_LIBRARY)
+
+
+def _meaning(code: int | None) -> str:
+    return _MEANINGS.get(code or 0, f"The NVIDIA driver does not answer (NVML error {code}).")
+
+
+@dataclass(frozen=True)
+class Client:
+    pid: int
+    memory_used: int | None
+    graphics_only: bool
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A card, or under MIG one of its instances. Memory is in bytes, power in watts, temperature in °C."""
+
+    index: str
+    uuid: str
+    name: str
+    memory_used: int | None = None
+    memory_total: int | None = None
+    memory_is_shared: bool = False
+    """The GPU has no memory of its own, and uses the host's."""
+    utilization: int | None = None
+    temperature: int | None = None
+    power: float | None = None
+    power_limit: float | None = None
+    throttled_by: tuple[str, ...] = ()
+    error: str | None = None
+    clients: tuple[Client, ...] = ()
+
+
+class Nvml:
+    def __init__(self) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the deprecated `pynvml` distribution warns on import
+            import pynvml
+        self._pynvml = pynvml
+        self._is_open = False
+        self._identities: dict[str, tuple[str, str]] = {}
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._ask("nvmlShutdown")
+
+    def gpus(self) -> list[Gpu]:
+        """Raises UnavailableError, and is then ready to try afresh."""
+        if not self._is_open:
+            if code := self._try("nvmlInit")[1]:
+                raise UnavailableError(code)
+            self._is_open = True
+        count, code = self._try("nvmlDeviceGetCount")
+        if code:
+            self.close()
+            raise UnavailableError(code)
+        gpus = [gpu for index in range(count) for gpu in self._card(index)]
+        if any(gpu.error for gpu in gpus):
+            self.close()  # a GPU that comes back is seen only after a fresh start
+        return gpus
+
+    def _try(self, function: str, *arguments: object) -> tuple[Any, int | None]:
+        try:
+            return getattr(self._pynvml, function)(*arguments), None
+        except self._pynvml.NVMLError as error:
+            return None, error.value
+        except (AttributeError, TypeError):  # an old `pynvml` distribution can shadow the official module
+            return None, _NO_FUNCTION
+        except UnicodeDecodeError:  # WSL's driver has returned such names
+            return None, _NOT_SUPPORTED
+
+    def _ask(self, function: str, *arguments: object) -> Any:
+        return self._try(function, *arguments)[0]
+
+    def _first(self, functions: tuple[str, ...], *arguments: object) -> Any:
+        """From the first that both the driver and the module have."""
+        answers = (self._try(function, *arguments) for function in functions)
+        return next((value for value, code in answers if code != _NO_FUNCTION), None)
+
+    def _card(self, index: int) -> Iterator[Gpu]:
+        handle, code = self._try("nvmlDeviceGetHandleByIndex", index)
+        card = self._device(str(index), handle) if code is None else self._failed(str(index), code)
+        if card.error:
+            yield card
+            return
+        rates = self._ask("nvmlDeviceGetUtilizationRates", handle)
+        milliwatts = [self._ask(f"nvmlDeviceGet{what}", handle) for what in ("PowerUsage", "EnforcedPowerLimit")]
+        power, limit = (None if value is None else value / 1000 for value in milliwatts)
+        mask = self._first(
+            ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), handle
+        )
+        shared: dict[str, Any] = {
+            "temperature": self._first(("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"), handle, 0),
+            "power": power,
+            "power_limit": limit,
+            "throttled_by": tuple(dict.fromkeys(why for bit, why in _THROTTLES.items() if (mask or 0) & bit)),
+        }
+        instances = list(self._instances(index, handle))
+        yield from (replace(instance, **shared) for instance in instances)
+        if not instances:
+            yield replace(card, utilization=rates.gpu if rates else None, **shared)
+
+    def _instances(self, index: int, handle: object) -> Iterator[Gpu]:
+        is_split = (self._ask("nvmlDeviceGetMigMode", handle) or [0])[0]
+        for slot in range((self._ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0) if is_split else 0):
+            instance, code = self._try("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
+            if code is None:
+                yield self._device(f"{index}.{slot}", instance)
+
+    def _failed(self, index: str, code: int) -> Gpu:
+        uuid, name = self._identities.get(index, (f"index-{index}", "NVIDIA GPU"))
+        return Gpu(index, uuid, name, error=_meaning(code))
+
+    def _device(self, index: str, handle: object) -> Gpu:
+        # Version 1 counts the driver's own reserve as used, and so exceeds nvidia-smi.
+        memory, code = self._try("nvmlDeviceGetMemoryInfo", handle, _MEMORY_V2)
+        if code:
+            memory, code = self._try("nvmlDeviceGetMemoryInfo", handle)
+        if code in (_GPU_IS_LOST, 999):
+            return self._failed(index, code)
+        uuid, name = (_text(self._ask(f"nvmlDeviceGet{what}", handle)) for what in ("UUID", "Name"))
+        uuid, name = self._identities[index] = uuid or f"index-{index}", name or "NVIDIA GPU"
+        used, total = (memory.used, memory.total) if memory else (None, None)
+        return Gpu(index, uuid, name, used, total, code == _NOT_SUPPORTED, clients=self._clients(handle))
+
+    def _clients(self, handle: object) -> tuple[Client, ...]:
+        clients: dict[int, Client] = {}
+        for kind in ("Graphics", "MPSCompute", "Compute"):  # the lists overlap, and the last one wins
+            # Version 2 first: drivers before 510 lack version 3, and 535.43 to 535.86 garble its entries.
+            function = f"nvmlDeviceGet{kind}RunningProcesses"
+            for entry in self._first((f"{function}_v2", function), handle) or ():
+                earlier = clients[entry.pid].memory_used if entry.pid in clients else None
+                used = earlier if entry.usedGpuMemory is None else entry.usedGpuMemory
+                clients[entry.pid] = Client(entry.pid, used, kind == "Graphics")
+        return tuple(clients.values())
+
+
+def _text(value: str | bytes | None) -> str | None:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -1,0 +1,85 @@
+/** The server's routes. docs/reference.md describes each field. */
+import { ServerConnection } from '@jupyterlab/services';
+
+export interface Holder {
+  kind: 'notebook' | 'process' | 'desktop' | 'unattributed';
+  name: string;
+  notebook: string | null;
+  kernel_id: string | null;
+  state: string | null;
+  since: number | null;
+  memory_used: number | null;
+  pids: number[];
+}
+
+export interface Usage {
+  memory_used: number | null;
+  memory_total: number | null;
+}
+
+export interface Device extends Usage {
+  index: string;
+  uuid: string;
+  name: string;
+  memory_is_shared: boolean;
+  utilization: number | null;
+  temperature: number | null;
+  power: number | null;
+  power_limit: number | null;
+  throttled_by: string[];
+  error: string | null;
+  holders: Holder[];
+}
+
+export interface Host extends Usage {
+  cpu_percent: number | null;
+  cpus: number | null;
+  is_limited: boolean;
+}
+
+export interface Sample {
+  time: number;
+  age: number;
+  status: string;
+  reason: string | null;
+  simulated: boolean;
+  host: Host;
+  devices: Device[];
+}
+
+export type Series = (number | null)[];
+
+export interface History {
+  step: number;
+  times: number[];
+  host: { memory_used: Series; cpu_percent: Series };
+  devices: Record<string, { memory_used: Series; utilization: Series }>;
+}
+
+export interface Shown {
+  html: string;
+  can_save?: boolean;
+}
+
+const READ_TIMEOUT_MS = 10_000;
+
+export async function request<T>(server: ServerConnection.ISettings, path: string, method = 'GET'): Promise<T> {
+  const signal = method === 'GET' ? AbortSignal.timeout(READ_TIMEOUT_MS) : undefined;
+  const response = await ServerConnection.makeRequest(
+    `${server.baseUrl}ipygpu/api/${path}`,
+    { method, signal },
+    server
+  );
+  if (!response.ok) {
+    throw await ServerConnection.ResponseError.create(response);
+  }
+  return (await response.json()) as T;
+}
+
+export function explain(error: unknown): string {
+  const status = error instanceof ServerConnection.ResponseError ? error.response.status : 0;
+  if (status === 404) {
+    return "ipygpu's server extension is not running. Restart the Jupyter server.";
+  }
+  return status === 403 ? 'You may not read these figures.' : 'The Jupyter server does not answer. Trying again.';
+}

@@ -1,0 +1,75 @@
+/** Polls quickly while the sidebar is open, slowly for the status bar alone, and not at all in a hidden tab. */
+import { ServerConnection } from '@jupyterlab/services';
+import { VDomModel } from '@jupyterlab/ui-components';
+
+import { explain, History, request, Sample } from './api';
+
+export interface Settings {
+  interval: number;
+  showStatusBar: boolean;
+  statusBarInterval: number;
+  warnAbove: number;
+}
+
+const RETRY_SECONDS = 5;
+const SAMPLING_SECONDS = 0.1;
+
+export class Feed extends VDomModel {
+  settings: Settings = { interval: 1, showStatusBar: true, statusBarInterval: 30, warnAbove: 90 };
+  sample: Sample | null = null;
+  history: History | null = null;
+  /** Why the sample can't be renewed. */
+  trouble: string | null = null;
+  historySeconds = 600;
+  isOpen = false;
+  hasStatusBar = false;
+
+  private timer = 0;
+  private round = 0;
+  private historyDue = 0;
+
+  constructor(private server: ServerConnection.ISettings) {
+    super();
+    document.addEventListener('visibilitychange', () => this.refresh());
+  }
+
+  get isOld(): boolean {
+    return this.trouble !== null || this.sample?.status === 'stalled';
+  }
+
+  /** Poll now, and from then on as the present state asks. */
+  refresh(): void {
+    this.historyDue = 0;
+    this.stateChanged.emit();
+    void this.poll();
+  }
+
+  private async poll(): Promise<void> {
+    const round = ++this.round;
+    window.clearTimeout(this.timer);
+    if (document.hidden || !(this.isOpen || (this.hasStatusBar && this.settings.showStatusBar))) {
+      return;
+    }
+    let seconds = this.isOpen ? this.settings.interval : this.settings.statusBarInterval;
+    try {
+      const sample = await request<Sample>(this.server, this.isOpen ? 'sample' : 'sample?passive=1');
+      if (this.isOpen && Date.now() >= this.historyDue) {
+        this.history = await request<History>(this.server, `history?seconds=${this.historySeconds}`);
+        this.historyDue = Date.now() + 1000 * Math.min(this.history.step, 5);
+      }
+      [this.sample, this.trouble] = [sample, null];
+      if (sample.status === 'starting') {
+        seconds = 1;
+      } else if (this.isOpen && sample.age < seconds) {
+        seconds += SAMPLING_SECONDS - sample.age; // just after the next sample is taken
+      }
+    } catch (error) {
+      this.trouble = explain(error);
+      seconds = this.isOpen ? Math.min(RETRY_SECONDS, 2 * seconds) : seconds;
+    }
+    this.stateChanged.emit();
+    if (round === this.round) {
+      this.timer = window.setTimeout(() => void this.poll(), 1000 * seconds);
+    }
+  }
+}

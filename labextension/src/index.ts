@@ -1,0 +1,72 @@
+import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ICommandPalette, showErrorMessage } from '@jupyterlab/apputils';
+import { ISettingRegistry } from '@jupyterlab/settingregistry';
+import { IStatusBar } from '@jupyterlab/statusbar';
+import { LabIcon } from '@jupyterlab/ui-components';
+
+import { checkNotebook, shutDown } from './actions';
+import { Feed, Settings } from './feed';
+import { Sidebar } from './sidebar';
+import { StatusItem } from './status';
+
+const ID = 'ipygpu:plugin';
+const CHECK = 'ipygpu:check-notebook';
+const SHOW = 'ipygpu:show-sidebar';
+
+const icon = new LabIcon({
+  name: 'ipygpu:card',
+  svgstr: `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" width="16"><path class="jp-icon3" fill="#616161"
+    fill-rule="evenodd" d="M1 3h3v2h19v13h-6v2H8v-2H4v4H2V5H1zm15.5 4.5a4 4 0 1 0 .01 0zm0 2.5a1.5 1.5 0 1 1-.01 0zM6 8v2h4V8zm0 5v2h4v-2z"/></svg>`
+});
+
+function reporting(work: Promise<unknown>): void {
+  work.catch((error: Error) => showErrorMessage('ipygpu', error.message));
+}
+
+async function follow(registry: ISettingRegistry | null, feed: Feed): Promise<void> {
+  const settings = await registry?.load(ID).catch(() => null);
+  const apply = () => {
+    feed.settings = { ...feed.settings, ...(settings?.composite as Partial<Settings> | undefined) };
+    feed.refresh();
+  };
+  settings?.changed.connect(apply);
+  apply();
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: ID,
+  description: "Shows who holds the GPU's memory, and checks a notebook's kernel.",
+  autoStart: true,
+  optional: [ISettingRegistry, IStatusBar, ICommandPalette, ILayoutRestorer],
+  activate(
+    app: JupyterFrontEnd,
+    registry: ISettingRegistry | null,
+    statusBar: IStatusBar | null,
+    palette: ICommandPalette | null,
+    restorer: ILayoutRestorer | null
+  ) {
+    const feed = new Feed(app.serviceManager.serverSettings);
+    const check = () => reporting(checkNotebook(app));
+    const sidebar = new Sidebar(feed, {
+      check,
+      open: path => reporting(app.commands.execute('docmanager:open', { path })),
+      shutDown: holder => reporting(shutDown(app, holder))
+    });
+    const show = () => app.shell.activateById(sidebar.id);
+    Object.assign(sidebar.title, { icon, caption: 'GPU Memory' });
+    app.shell.add(sidebar, 'left', { rank: 250 });
+    restorer?.add(sidebar, sidebar.id);
+    // Notebook 7 has the service, and no bar on the page to poll for.
+    feed.hasStatusBar = statusBar !== null && app.name !== 'Jupyter Notebook';
+    statusBar?.registerStatusItem(ID, { item: new StatusItem(feed, show), align: 'left', rank: 3 });
+
+    app.commands.addCommand(CHECK, { label: 'Check This Notebook for GPU Problems', execute: check });
+    app.commands.addCommand(SHOW, { label: 'Show GPU Memory', execute: show });
+    for (const command of [CHECK, SHOW]) {
+      palette?.addItem({ command, category: 'GPU' });
+    }
+    void follow(registry, feed);
+  }
+};
+
+export default plugin;

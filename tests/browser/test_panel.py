@@ -1,0 +1,51 @@
+"""`%gpuwatch` in real JupyterLab."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.envs import Env
+from tests.support.servers import Scenario
+
+pytestmark = pytest.mark.browser
+HOLD = "import ctypes; ctypes.CDLL('libcuda.so.1')\n%load_ext ipygpu\n"
+
+
+def server_without_widgets(lab):
+    """The same packages under another prefix, which has JupyterLab's own files and no extensions."""
+    env = Env.create(lab.root / "server").with_ipygpu()
+    return {"python": env.python, "JUPYTERLAB_DIR": Path(sys.prefix, "share/jupyter/lab")}
+
+
+@pytest.mark.parametrize("has_widgets", [True, False])
+def test_it_updates_during_a_cell_and_looks_old_after_a_restart(lab, desk, env, has_widgets):
+    scenario = Scenario(lab, "count=2;gpu0.used_mib=2048;gpu0.procs=self:1024")
+    lab.register("ml", env.with_ipygpu().python, env={"CUDA_VISIBLE_DEVICES": "0"})
+    desk.serve(theme="light" if has_widgets else "dark", **{} if has_widgets else server_without_widgets(lab))
+    desk.run_notebook([HOLD + "%gpuwatch", "import time; time.sleep(200)"], wait=False)
+    panel = desk.page.locator(".ipygpu-panel")
+    expect(panel).to_contain_text("this kernel1.0 GiB")
+    expect(desk.page.get_by_role("button", name="Check this kernel")).to_have_count(int(has_widgets))
+    scenario.set("count=2;gpu0.used_mib=9000;gpu0.procs=self:8192;gpu0.util=80")
+    expect(panel).to_contain_text("this kernel8.0 GiB")
+    expect(panel).to_contain_text("hidden from this kernel")
+    expect(panel.locator(".ipygpu-old")).to_be_hidden()
+    desk.keep_cells(f"panel-{'widget' if has_widgets else 'html'}")
+
+    (kernel,) = desk.server.request("api/kernels")[1]
+    desk.server.request(f"api/kernels/{kernel['id']}/restart", "POST")
+    expect(panel.locator(".ipygpu-old")).to_be_visible()
+    expect(panel.locator(".ipygpu-readings")).to_have_css("opacity", "0.45")
+
+
+def test_the_check_is_one_click_away_and_the_figure_shows(lab, desk, env):
+    lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libcufft.so*', lab.home / 'cuda')}")
+    lab.register("ml", env.with_ipygpu().python)
+    desk.serve(STANDIN="used_mib=5000;util=40")
+    desk.run_notebook([HOLD + "%gpuwatch", "import time; time.sleep(3)", "import ipygpu; ipygpu.watch().figure()"])
+    expect(desk.page.locator(".js-plotly-plot")).to_contain_text("[2]")
+    desk.page.get_by_role("button", name="Check this kernel").click()
+    expect(desk.page.locator(".ipygpu")).to_contain_text("Your terminal finds cuFFT, and this kernel does not.")
+    desk.keep("panel-check")

@@ -1,0 +1,50 @@
+"""The report in real JupyterLab."""
+
+import pytest
+
+from tests.support import layouts
+
+pytestmark = pytest.mark.browser
+CONTRAST = """element => {
+    const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).reduce((sum, part) => sum + part / 765, 0);
+    const page = document.querySelector('.jp-Notebook');
+    return Math.abs(light(getComputedStyle(element).color) - light(getComputedStyle(page).backgroundColor));
+}"""
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_a_fault_is_shown_and_repaired(lab, make_env, desk, theme):
+    env = make_env("home/envs/ml").with_ipygpu()
+    layouts.asker(env.site, without=["cusolver"])
+    lab.register("ml", env.python)
+    desk.serve(theme=theme, PATH=f"{env.prefix}/bin:/usr/bin:/bin")
+    desk.run_notebook(["%load_ext ipygpu\n%gpucheck", "%gpufix"])
+    page = desk.page
+    broken, repaired = page.locator(".ipygpu").all()
+    assert "cuSOLVER is installed, but TensorFlow does not look where it is." in broken.inner_text()
+    assert "Repaired. TensorFlow 2.21.0 is ready" in repaired.inner_text()
+    assert broken.locator("b").first.evaluate(CONTRAST) > 0.7
+    desk.keep_cells(f"repair-{theme}")
+    assert "libcufft.so.11" not in broken.inner_text()
+    broken.get_by_text("details").click()
+    assert "libcufft.so.11" in broken.inner_text()
+    desk.keep_cells(f"details-{theme}")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_terminal_is_shown_beside_the_kernel_and_values_stay_text(lab, make_env, desk, theme):
+    env = make_env("home/envs/ml").with_ipygpu()
+    folder = env.move("libcupti.so*", lab.home / "cuda/extras/CUPTI/lib64")
+    odd = "$a_1$<img src=x>"
+    lab.bashrc(f"export LD_LIBRARY_PATH={folder} CUDA_HOME='{odd}'")
+    cells = ["%load_ext ipygpu\n%gpucheck", "%gpucheck --all-kernels", "%%capture\n%gpufix", "%gpucheck"]
+    lab.register("ml", env.python)
+    desk.serve(theme=theme)
+    desk.run_notebook(cells)
+    page = desk.page
+    reports = page.locator(".ipygpu")
+    assert "Your terminal finds CUPTI, and this kernel does not." in reports.first.inner_text()
+    assert odd in reports.first.inner_text()
+    assert reports.locator("img, mjx-container, script").count() == 0
+    assert reports.last.inner_text().startswith("✓")
+    desk.keep_cells(f"terminal-{theme}")

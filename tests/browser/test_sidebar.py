@@ -1,0 +1,180 @@
+"""The sidebar and the status bar, over the stand-in driver and under a base_url."""
+
+import re
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import layouts
+from tests.support.servers import Scenario, until
+
+pytestmark = pytest.mark.browser
+
+
+def row(desk, name):
+    return desk.sidebar.get_by_role("listitem").filter(has_text=name)
+
+
+def test_notebooks_are_named_followed_opened_and_shut_down(lab, desk):
+    scenario, server, page = Scenario(lab), desk.serve(), desk.page
+    _, train, train_pid = server.holder("train.ipynb")
+    old, _, old_pid = server.holder("runs/old.ipynb")
+    scenario.set(f"used_mib=9000;procs={train_pid}:6144,{old_pid}:2048")
+    desk.visit()
+    desk.open_sidebar()
+    expect(row(desk, "train.ipynb")).to_contain_text("6.0 GiB")
+    expect(row(desk, "old.ipynb")).to_contain_text(re.compile(r"idle for \d+ s.*2\.0 GiB"))
+    expect(row(desk, "unattributed")).to_contain_text("808 MiB")
+
+    odd = "<img src=x onerror=alert(1)>.ipynb"
+    (lab.work / "runs/old.ipynb").rename(lab.work / odd)
+    server.request(f"api/sessions/{old['id']}", "PATCH", {"path": odd, "name": odd})
+    expect(row(desk, odd)).to_contain_text("2.0 GiB")
+    assert desk.sidebar.locator("img").count() == 0
+
+    train.execute("while True: pass")
+    expect(row(desk, "train.ipynb")).to_contain_text("busy for")
+    scenario.set(f"used_mib=12000;procs={train_pid}:9216,{old_pid}:2048")
+    expect(row(desk, "train.ipynb")).to_contain_text("9.0 GiB")
+
+    row(desk, odd).get_by_role("button").first.press("Enter")
+    expect(page.locator(".lm-DockPanel .lm-TabBar-tab.lm-mod-current")).to_contain_text(odd)
+
+    for answer in ("Cancel", "Shut Down"):
+        assert psutil.pid_exists(train_pid)
+        desk.sidebar.get_by_label("Shut down the kernel of train.ipynb").click()
+        expect(page.locator(".jp-Dialog")).to_contain_text("it is running a cell")
+        page.locator(".jp-Dialog").get_by_role("button", name=answer).click()
+    expect(row(desk, "train.ipynb")).to_have_count(0)
+    until(lambda: not psutil.pid_exists(train_pid))
+    assert psutil.pid_exists(old_pid)
+
+
+def test_checking_a_busy_kernel_that_has_no_ipygpu_and_saving_a_repair(lab, desk, env):
+    layouts.asker(env.site, without=["cusolver"])
+    layouts.write(env.with_ipygpu().site / "zzz_without.pth", "import sys; sys.modules['ipygpu'] = None")
+    lab.register("ml", env.python)
+    desk.serve()
+    desk.run_notebook(
+        ["try: import ipygpu\nexcept ImportError: print('not' + ' here')\nimport time; time.sleep(200)"], wait=False
+    )
+    desk.page.get_by_text("not here").wait_for()
+    desk.open_sidebar()
+    desk.sidebar.get_by_role("button", name="Check this notebook").click()
+    dialog = desk.page.locator(".jp-Dialog")
+    expect(dialog).to_contain_text("cuSOLVER is installed, but TensorFlow does not look where it is.")
+    expect(dialog).to_contain_text("as this process started")
+    desk.keep("check-dialog")
+    dialog.get_by_role("button", name="Save a Repaired Kernel").click()
+    expect(dialog).to_contain_text("Saved the kernel “Ml (GPU)”")
+    assert "ml-gpu" in desk.server.request("api/kernelspecs")[1]["kernelspecs"]
+    dialog.get_by_role("button", name="Close").click()
+
+    desk.page.keyboard.press("Control+Shift+c")
+    desk.page.keyboard.type("Check This Notebook")
+    desk.page.locator('.lm-CommandPalette-item[data-command="ipygpu:check-notebook"]').click()
+    expect(dialog).to_contain_text("GPU check: train.ipynb")
+
+
+def test_faults_are_shown_and_it_recovers_by_itself(lab, desk):
+    scenario, server = Scenario(lab, "nvmlinit=9"), desk.serve()
+    desk.visit()
+    desk.open_sidebar()
+    expect(desk.sidebar).to_contain_text(re.compile(r"The NVIDIA driver is not loaded.*RAM [\d.]+ / .*CPU \d+%"))
+    desk.keep("no-gpu")
+    for fault, words in (("error=15", "fallen off the bus"), ("hang=1", "has not answered")):
+        scenario.set("used_mib=1024")
+        expect(desk.sidebar).to_contain_text("1.0 / 16.0 GiB")
+        scenario.set(fault)
+        expect(desk.sidebar).to_contain_text(words)
+    expect(desk.sidebar.locator(".ipygpu-old")).to_have_count(1)
+
+    scenario.set("used_mib=2048")
+    server.stop()
+    expect(desk.sidebar).to_contain_text("The Jupyter server does not answer")
+    desk.serve(port=server.port)
+    expect(desk.sidebar.locator(".ipygpu-old")).to_have_count(0)
+    expect(desk.sidebar).to_contain_text("2.0 / 16.0 GiB")
+
+
+def test_the_status_bar_warns_and_a_hidden_tab_asks_nothing(lab, desk):
+    scenario, page, asked = Scenario(lab, "count=2;gpu1.used_mib=4096"), desk.page, []
+    desk.settings("ipygpu/plugin", statusBarInterval=1, warnAbove=50)
+    desk.serve()
+    page.on("request", lambda request: "ipygpu/api" in request.url and asked.append(request.url))
+    desk.visit()
+    status = page.locator(".ipygpu-status")
+    expect(status).to_have_text("GPU 1: 4.0 / 16.0 GiB")
+    scenario.set("count=2;gpu1.used_mib=9216")
+    expect(status).to_have_text("⚠ GPU 1: 9.0 / 16.0 GiB")
+    assert all("passive=1" in url for url in asked)
+
+    hide = "is => { Object.defineProperty(document, 'hidden', {value: is, configurable: true}); "
+    hide += "document.dispatchEvent(new Event('visibilitychange')); }"
+    page.evaluate(hide, True)
+    page.wait_for_timeout(500)
+    asked.clear()
+    scenario.set("used_mib=1024")
+    page.wait_for_timeout(3000)
+    assert asked == []
+    page.evaluate(hide, False)
+    expect(status).to_have_text("GPU: 1.0 / 16.0 GiB")
+    status.click()
+    expect(desk.sidebar).to_be_visible()
+
+
+def test_the_status_bar_can_be_turned_off_and_the_demo_is_labelled(lab, desk):
+    desk.settings("ipygpu/plugin", showStatusBar=False)
+    desk.serve("--GpuMonitor.demo=True", STANDIN_TRACE=1)
+    desk.visit()
+    desk.open_sidebar()
+    expect(desk.sidebar).to_contain_text(re.compile("Simulated: this GPU.*Simulated GPU"))
+    expect(desk.page.locator(".ipygpu-status")).to_have_count(0)
+    assert "[standin]" not in desk.server.log.read_text()
+
+
+def test_in_notebook_7(lab, desk):
+    scenario, server = Scenario(lab), desk.serve(app="notebook")
+    scenario.set(f"used_mib=3072;procs={server.holder('train.ipynb')[2]}:3072")
+    desk.visit("notebooks/train.ipynb")
+    desk.page.locator(".jp-Cell").first.wait_for()
+    desk.page.keyboard.press("Control+Shift+c")
+    desk.page.keyboard.type("Show GPU Memory")
+    desk.page.locator('.lm-CommandPalette-item[data-command="ipygpu:show-sidebar"]').click()
+    expect(row(desk, "train.ipynb")).to_contain_text("3.0 GiB")
+    desk.keep("notebook-7")
+    desk.sidebar.get_by_role("button", name="Check this notebook").click()
+    expect(desk.page.locator(".jp-Dialog")).to_contain_text("GPU check: train.ipynb")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, desk, theme):
+    scenario, server, page = Scenario(lab), desk.serve(theme=theme), desk.page
+    train, sweep = (server.holder(name) for name in ("train.ipynb", "learning-rate-sweep-december.ipynb"))
+    train[1].execute("import time; time.sleep(300)")
+    page.set_viewport_size({"width": 1240, "height": 860})
+    desk.visit()
+    desk.open_sidebar()
+    common = "util=93;temp=71;power_mw=231000"
+    for count in (1, 8):
+        busy = f"gpu0.procs={train[2]}:9200,{sweep[2]}:3100;gpu0.graphics=1:420;gpu0.used_mib=13000"
+        others = f"procs={train[2]}:7000;used_mib=7300;gpu2.used_mib=15900;gpu2.procs=4194000:15600;gpu3.throttle=32"
+        scenario.set(f"count={count};{common};{busy};{others}")
+        expect(desk.sidebar.locator(".ipygpu-device")).to_have_count(count)
+        expect(desk.sidebar).to_contain_text("desktop")
+        desk.sidebar.get_by_label("History shown").select_option("120")
+        for second in range(28 * (count == 1) if desk.keeps_pictures else 0):  # something for the chart to show
+            scenario.set(
+                f"{common};{busy};gpu0.used_mib={min(13000, 4000 + 900 * second)};util={93 - 60 * (second % 9 == 7)}"
+            )
+            page.wait_for_timeout(1000)
+        for width in (300, 780):
+            handle = page.locator("#jp-main-split-panel > .lm-SplitPanel-handle").first.bounding_box()
+            page.mouse.move(handle["x"], 400)
+            page.mouse.down()
+            page.mouse.move(width, 400)
+            page.mouse.up()
+            expect(desk.sidebar.locator(".ipygpu-device .ipygpu-chart")).to_have_count(count)
+            assert desk.sidebar.evaluate("it => it.scrollWidth <= it.clientWidth")
+            desk.keep(f"sidebar-{count}-{width}-{theme}")

@@ -1,0 +1,119 @@
+"""`%gpuwatch` and `ipygpu.watch()` in real kernels."""
+
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.support.servers import Scenario, Server, until
+
+THREADS = "[it.name for it in __import__('threading').enumerate() if it.name.startswith('ipygpu')]"
+
+
+@pytest.fixture
+def start(lab):
+    def start(**variables):
+        kernel = lab.kernel("python3", **variables)
+        kernel.run("%load_ext ipygpu\nimport ctypes, ipygpu, os, time")
+        return kernel
+
+    return start
+
+
+@pytest.mark.parametrize("flag", ["--widget", "--no-widget"])
+def test_fifty_runs_leave_one_thread(start, flag):
+    kernel = start()
+    for index in range(50):
+        kernel.run(f"%gpuwatch {flag} {'--demo' * (index % 10 == 3)}")
+    assert kernel.value(f"[{THREADS}, Out]") == [["ipygpu-sampler"], {}]
+    assert not [it.path for it in psutil.Process(kernel.pid).memory_maps() if "libcuda" in it.path]
+    kernel.run("%unload_ext ipygpu")
+    assert kernel.value(THREADS) == []
+
+
+def test_it_marks_the_gpus_that_this_kernel_may_use_and_counts_its_children(lab, start):
+    scenario, kernel = Scenario(lab, "count=3"), start(CUDA_VISIBLE_DEVICES="GPU-a2,0")
+    child = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
+    kernel.run(
+        f"import subprocess, sys; child = subprocess.Popen([sys.executable, '-c', {child!r}], stdin=-1, stdout=-1)"
+    )
+    kernel.run("child.stdout.readline(); ctypes.CDLL('libcuda.so.1')")
+    scenario.set(f"count=3;procs=self:10,{kernel.value('child.pid')}:5")
+    devices = until(
+        lambda: (it := kernel.value("ipygpu.watch().to_dict()")["devices"])[0]["visible"] is not None and it
+    )
+    assert [device["visible"] for device in devices] == [True, False, True]
+    assert [(it["name"], it["memory_used"]) for it in devices[0]["holders"]] == [("this kernel", 15 * 2**20)]
+
+
+def test_it_pauses_when_idle_and_wakes_with_the_next_cell(start):
+    kernel = start()
+    kernel.run("%config GpuMagics.quiet_after = 1\n%gpuwatch --no-widget")
+    during = kernel.run("time.sleep(4)").displays
+    assert len(during) >= 2
+    assert not any("Paused" in data["text/html"] for data in during)
+    kernel.wait_for(lambda message: "Paused while the kernel is idle" in str(message["content"]))
+    time.sleep(2.5)
+    assert not kernel.has_more_to_say()
+    assert "Paused" not in kernel.run("time.sleep(2)").displays[-1]["text/html"]
+
+
+def test_an_idle_kernel_with_a_panel_is_culled(lab):
+    server = Server(lab, "--MappingKernelManager.cull_idle_timeout=6", "--MappingKernelManager.cull_interval=1")
+    _, client, pid = server.holder("idle.ipynb")
+    code = "%load_ext ipygpu\n%config GpuMagics.quiet_after = 2\n%gpuwatch"
+    assert client.execute(code, reply=True, timeout=60)["content"]["status"] == "ok"
+    until(lambda: not psutil.pid_exists(pid))
+    assert "Culling" in server.log.read_text()
+
+
+def test_the_history_and_its_figure_mark_the_cells(start):
+    kernel = start(STANDIN="used_mib=2048")
+    kernel.run("panel = ipygpu.watch()")
+    number = kernel.run("%%capture\ntime.sleep(2.5)").reply["execution_count"]
+    readings = kernel.value("panel.to_dict()")
+    assert set(readings["history"]["devices"][readings["devices"][0]["uuid"]]["memory_used"]) == {2**31}
+    assert [cell["cell"] for cell in readings["cells"]] == [number - 1, number, None]
+    shown = next(it for it in kernel.run("panel.figure()").displays if "application/vnd.plotly.v1+json" in it)
+    figure = shown["application/vnd.plotly.v1+json"]
+    assert set(figure["data"][0]["y"]) == {2.0}
+    assert f"[{number}]" in [it["text"] for it in figure["layout"]["annotations"]]
+    assert "image/svg+xml" in shown["text/html"]
+
+
+def test_with_a_broken_driver_it_shows_the_host_and_the_reason_and_never_the_demo(start):
+    kernel = start(STANDIN="nvmlinit=18")
+    for shown in kernel.run("%gpuwatch --no-widget").displays[0].values():
+        assert "needs a reboot" in shown
+        assert "Host RAM" in shown
+        assert "imulated" not in shown
+    demo = next(it["data"] for it in kernel.run("%gpuwatch --demo").of("display_data"))
+    assert all("simulated" in demo[kind].lower() for kind in ("text/html", "text/plain"))
+    assert kernel.value("ipygpu.watch(demo=True).to_dict()['simulated']") is True
+
+
+def test_a_hung_driver_leaves_the_kernel_responsive_and_it_recovers(lab, start):
+    scenario, kernel = Scenario(lab, "hang=1"), start()
+    kernel.run("%gpuwatch")
+    until(lambda: kernel.value("ipygpu.watch().to_dict()['status']") == "stalled")
+    scenario.set("")
+    until(lambda: kernel.value("ipygpu.watch().to_dict()['status']") == "ok")
+
+
+def test_a_forked_worker_is_unharmed(start):
+    kernel = start()
+    kernel.run("%gpuwatch\nimport multiprocessing")
+    kernel.run("with multiprocessing.get_context('fork').Pool(2) as pool: result = pool.map(abs, [-1, -2])")
+    assert kernel.value(f"[result, {THREADS}]") == [[1, 2], ["ipygpu-sampler"]]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["-m", "IPython", "--ext", "ipygpu", "-c", "%gpuwatch"], ["-c", "import ipygpu; print(ipygpu.watch())"]],
+)
+def test_a_terminal_gets_text(lab, arguments):
+    assert (
+        "GPU 0: Stand-in GPU, 1.0 GiB of 16.0 GiB"
+        in lab.run(sys.executable, *arguments, STANDIN="used_mib=1024").stdout
+    )

@@ -1,0 +1,61 @@
+"""JupyterLab in Chromium. Set IPYGPU_SCREENSHOTS to a folder to keep the pictures."""
+
+import json
+import os
+
+from playwright.sync_api import expect
+
+from tests.support import layouts
+from tests.support.servers import TOKEN, Server, notebook
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+class Desk:
+    """One user's browser and server."""
+
+    def __init__(self, lab, browser):
+        self.lab = lab
+        self.page = browser.new_page(viewport={"width": 1240, "height": 1200})
+        self.page.set_default_timeout(60_000)
+        self.keeps_pictures = "IPYGPU_SCREENSHOTS" in os.environ
+        self.sidebar = self.page.locator("#ipygpu-sidebar")
+        self.settings("@jupyterlab/apputils-extension/notification", fetchNews="false", checkForUpdates=False)
+
+    def settings(self, plugin, **values):
+        layouts.write(self.lab.home / f".jupyter/lab/user-settings/{plugin}.jupyterlab-settings", json.dumps(values))
+
+    def serve(self, *options, theme="light", app="jupyterlab", **more):
+        self.settings("@jupyterlab/apputils-extension/themes", theme=f"JupyterLab {theme.title()}")
+        self.server = Server(self.lab, *options, app=app, **more)
+        return self.server
+
+    def visit(self, path="lab"):
+        self.page.goto(f"{self.server.url}{path}?token={TOKEN}")
+        expect(self.page.locator("#jp-MainMenu, #jp-menu-panel, #menu-panel").first).to_be_visible()
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def open_sidebar(self):
+        self.page.locator('.lm-TabBar-tab[data-id="ipygpu-sidebar"]').click()
+
+    def menu(self, name, command):
+        self.page.get_by_role("menuitem", name=name, exact=True).click()
+        self.page.locator(f'.lm-Menu-item[data-command="{command}"]').click()
+
+    def run_notebook(self, cells, kernel="ml", *, wait=True):
+        layouts.write(self.lab.work / "train.ipynb", notebook(cells, kernel))
+        self.visit("lab/tree/train.ipynb")
+        self.page.get_by_text("| Idle").wait_for()
+        self.page.keyboard.press("Control+b")
+        self.page.locator(".jp-Cell .jp-InputPrompt").first.click()
+        self.menu("Run", "runmenu:run-all")
+        if wait:
+            self.page.get_by_text(f"[{len(cells)}]:").first.wait_for()
+
+    def keep(self, name, **options):
+        if folder := os.environ.get("IPYGPU_SCREENSHOTS"):
+            self.page.screenshot(path=f"{folder}/{name}.png", **options)
+
+    def keep_cells(self, name):
+        first, last = (self.page.locator(".jp-Cell").nth(index).bounding_box() for index in (0, -1))
+        self.keep(name, clip=first | {"height": last["y"] + last["height"] - first["y"]})
