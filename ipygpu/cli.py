@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     ):
         command = commands.add_parser(name, help=purpose, description=purpose, epilog=_STATUSES, allow_abbrev=False)
         for flag, settings in options.items():
-            command.add_argument(flag, **settings)
+            command.add_argument(*flag.split(), **settings)
     return parser
 
 

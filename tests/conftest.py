@@ -13,6 +13,7 @@ from tests.support import layouts, needs
 from tests.support.desk import QUIET, Desk
 from tests.support.envs import Env
 from tests.support.lab import Lab
+from tests.truth import installs
 
 
 def pytest_addoption(parser):
@@ -77,6 +78,19 @@ def make_env(lab, layout):
 def env(make_env):
     """A healthy environment with TensorFlow's files, and no ipygpu. Its path is awkward on purpose."""
     return make_env("ml é 'env'")
+
+
+@pytest.fixture(scope="session")
+def cpu_builds():
+    return installs.cpu_builds()
+
+
+@pytest.fixture
+def cpu_env(make_env, cpu_builds):
+    """An environment with ipygpu and real CPU builds of the three frameworks."""
+    env = make_env("cpu", tensorflow=False).with_ipygpu()
+    (env.site / "frameworks.pth").write_text(str(cpu_builds.site))
+    return env
 
 
 @pytest.fixture

@@ -16,8 +16,12 @@ def count(number: int, noun: str) -> str:
 
 
 def size(number_of_bytes: int) -> str:
+    if 0 < abs(number_of_bytes) < 2**20:
+        return f"{number_of_bytes} B" if abs(number_of_bytes) < 1024 else f"{number_of_bytes / 1024:.0f} KiB"
     mebibytes = number_of_bytes / 2**20
-    return f"{mebibytes / 1024:.1f} GiB" if mebibytes >= 1024 else f"{mebibytes:.0f} MiB"
+    if abs(mebibytes) >= 1024:
+        return f"{mebibytes / 1024:.1f} GiB"
+    return f"{mebibytes:.1f} MiB".replace(".0 ", " ") if abs(mebibytes) < 10 else f"{mebibytes:.0f} MiB"
 
 
 def dotted(version: Iterable[int]) -> str:

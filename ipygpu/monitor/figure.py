@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 import html
-import json
 from datetime import datetime
 from typing import Any
 
-import plotly.graph_objects as go
-
+from ipygpu.display.figures import THEME, Figure
 from ipygpu.monitor import view
 
 _GAP_SECONDS = 90
 _MARKED_CELLS = 40
 
 
-class HistoryFigure(go.Figure):  # type: ignore[misc]
-    """plotly's own display raises without nbformat, and shows nothing where its extension is absent."""
-
-    _fallback = ""
-
-    def _ipython_display_(self) -> None:
-        from IPython.display import display
-
-        bundle = {"application/vnd.plotly.v1+json": json.loads(self.to_json()), "text/html": self._fallback}
-        display(bundle | {"text/plain": "<GPU memory history>"}, raw=True)
-
-
-def draw(readings: dict[str, Any]) -> HistoryFigure:
+def draw(readings: dict[str, Any]) -> Figure:
     history, simulated = readings["history"], " (simulated)" * readings["simulated"]
-    figure = HistoryFigure()
+    figure = Figure()
     for device in readings["devices"]:
         series = history["devices"].get(device["uuid"])
         if series:
@@ -57,7 +43,7 @@ def draw(readings: dict[str, Any]) -> HistoryFigure:
     above = {"yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False}
     figure.update_layout(
         title=f"Memory and utilisation{simulated}",
-        template="plotly_white",
+        template=THEME,
         height=380,
         xaxis={"type": "date"},
         yaxis={"title": "GiB", "rangemode": "tozero"},
@@ -75,15 +61,12 @@ def draw(readings: dict[str, Any]) -> HistoryFigure:
         annotations=[{"text": label, "x": start + (end - start) / 2, **above} for label, start, end in spans],
     )
     pictures = [(it["name"], view.chart(history, it["uuid"], it["memory_total"])) for it in readings["devices"]]
-    figure._fallback = (
-        "".join(
-            f"<div>{html.escape(name)}: memory (filled) and utilisation (dashed){simulated}</div>"
-            f'<img src="{source}" alt="history" style="width:100%;max-width:60em;height:140px">'
-            for name, source in pictures
-        )
-        or "<div>There is no GPU history.</div>"
+    fallback = "".join(
+        f"<div>{html.escape(name)}: memory (filled) and utilisation (dashed){simulated}</div>"
+        f'<img src="{source}" alt="history" style="width:100%;max-width:60em;height:140px">'
+        for name, source in pictures
     )
-    return figure
+    return figure.with_fallback(fallback or "<div>There is no GPU history.</div>", "<GPU memory history>")
 
 
 def _points(history: dict[str, Any], values: list[float | None], unit: int) -> dict[str, Any]:

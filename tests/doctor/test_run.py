@@ -1,6 +1,5 @@
 """`--run`. The marked tests use real frameworks; the rest stage an import that fails."""
 
-import subprocess
 import sys
 
 import pytest
@@ -8,7 +7,6 @@ import pytest
 import ipygpu
 from tests.support import layouts
 from tests.support.lab import evidence, faults
-from tests.truth import installs
 
 STAGES = ["import", "device start", "matrix product", "convolution", "profile"]
 
@@ -42,16 +40,6 @@ def test_the_child_gets_the_library_path_that_the_kernel_started_with(lab, env):
     assert evidence(kernel.json("%gpucheck --run")) == f"error: ValueError: {lab.driver}"
 
 
-@pytest.fixture(scope="module")
-def cpu_builds():
-    def build(prefix):
-        installs.with_uv(prefix, None, ["tensorflow-cpu", "jax", "pip"])
-        # pip, and this release, so that a CPU wheel among pip's configured sources is used where there is one.
-        subprocess.run([prefix / "bin/python", "-m", "pip", "install", "--quiet", "torch==2.13.0"], check=True)
-
-    return installs.cached("cpu-builds", build)
-
-
 @pytest.mark.frameworks
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("framework", ["tensorflow", "torch", "jax"])
@@ -76,10 +64,8 @@ def test_a_real_framework_runs_on_the_cpu(lab, cpu_builds, framework):
     ],
     ids=["torch", "jax", "tensorflow"],
 )
-def test_a_cpu_builds_real_error_gets_a_note(lab, cpu_builds, make_env, code):
-    env = make_env("kernel", tensorflow=False).with_ipygpu()
-    (env.site / "frameworks.pth").write_text(str(cpu_builds.site))
-    kernel = lab.kernel_in(env)
+def test_a_cpu_builds_real_error_gets_a_note(lab, cpu_env, code):
+    kernel = lab.kernel_in(cpu_env)
     if "torch" in code and kernel.value("__import__('torch').version.cuda"):
         pytest.skip("pip's sources gave a CUDA build of torch")
     assert "is a CPU-only build" in kernel.run(code, ok=False).text

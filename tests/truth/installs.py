@@ -80,3 +80,14 @@ def clone(env, prefix):
     """Hard links make this take a second."""
     subprocess.run(["cp", "-al", env.prefix, prefix], check=True)
     return Env(prefix)
+
+
+def cpu_builds():
+    """TensorFlow, PyTorch and JAX together, with TensorBoard and XProf."""
+
+    def build(prefix):
+        with_uv(prefix, None, ["tensorflow-cpu", "jax", "tensorboard", "xprof", "pip"])
+        # pip, and this release, so that a CPU wheel among pip's configured sources is used where there is one.
+        subprocess.run([prefix / "bin/python", "-m", "pip", "install", "--quiet", "torch==2.13.0"], check=True)
+
+    return cached("cpu-frameworks", build)

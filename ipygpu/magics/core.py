@@ -1,0 +1,87 @@
+"""`%gpucheck`, `%gpufix`, `%gpuwatch`, and the note under a GPU error."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import ExecutionResult
+from IPython.core.magic import line_magic, magics_class
+from traitlets import Bool, Float
+
+from ipygpu import flags
+from ipygpu.doctor import DEFAULT_TIMEOUT
+from ipygpu.doctor.facts import live
+from ipygpu.magics.common import Feature, parse, takes
+from ipygpu.monitor import DEFAULT_QUIET_AFTER
+
+
+@magics_class
+class GpuMagics(Feature):
+    error_notes = Bool(True, help="Add a note with the likely cause under a GPU error's traceback.").tag(config=True)
+    timeout = Float(DEFAULT_TIMEOUT, help="Seconds to wait for the driver, unless --timeout is given.").tag(config=True)
+    quiet_after = Float(DEFAULT_QUIET_AFTER, min=0, help="Seconds after the last cell until %gpuwatch pauses.").tag(
+        config=True
+    )
+
+    @takes(flags.CHECK)
+    @line_magic
+    def gpucheck(self, line: str) -> None:
+        """Say why this kernel can't use the GPU, with the evidence and the fix.
+
+        It imports no framework and changes nothing in the kernel. It runs your shell's start-up files, to
+        compare the kernel with a fresh terminal.
+        """
+        options = parse(GpuMagics.gpucheck, line)
+        with self.screen() as screen:
+            result = flags.check(options, self.timeout, screen)
+        if options.require_gpu and not result.gpu_usable:
+            raise UsageError("No GPU is usable.")
+
+    @takes(flags.FIX)
+    @line_magic
+    def gpufix(self, line: str) -> None:
+        """Repair this kernel while it runs or, with --save, write a new kernel that starts repaired.
+
+        It never installs anything, and never edits an existing kernel, your shell's files or site-packages.
+        """
+        options = parse(GpuMagics.gpufix, line)
+        with self.screen() as screen:
+            flags.fix(options, self.timeout, screen)
+
+    @takes(flags.WATCH)
+    @line_magic
+    def gpuwatch(self, line: str) -> None:
+        """Show who holds each GPU's memory, live, also while a cell runs.
+
+        It pauses a few minutes after the last cell, and resumes with the next. `ipygpu.watch().figure()` charts
+        its history.
+        """
+        from IPython.display import display
+
+        from ipygpu.monitor.panel import Panel
+
+        options = parse(GpuMagics.gpuwatch, line)
+        display(Panel(demo=options.demo, widget=options.widget, quiet_after=self.quiet_after))
+
+    def open(self) -> None:
+        self.shell.events.register("post_run_cell", self._after_cell)
+
+    def close(self) -> None:
+        self.shell.events.unregister("post_run_cell", self._after_cell)
+        if watcher := sys.modules.get("ipygpu.monitor.watcher"):
+            watcher.close()
+
+    def _after_cell(self, result: ExecutionResult | None) -> None:
+        # Whatever goes wrong here must not add a traceback of ours to the user's cell.
+        with suppress(Exception):
+            live.observe()
+            error = result.error_in_exec if result else None
+            if self.error_notes and isinstance(error, Exception) and not isinstance(error, UsageError):
+                from ipygpu.doctor import error_notes
+
+                with suppress(KeyboardInterrupt):
+                    if note := error_notes.explain(error):
+                        with self.screen() as screen:
+                            screen.show(note)
