@@ -1,0 +1,1 @@
+"""What holds memory inside this kernel."""
