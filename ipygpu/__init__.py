@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.errors import IpygpuError
+from ipygpu.holders import DEFAULT_BUDGET
 from ipygpu.monitor import DEFAULT_QUIET_AFTER
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from ipygpu.doctor.repair.result import Repair
     from ipygpu.doctor.report import FrameworkStatus, Report
     from ipygpu.doctor.survey import KernelSurvey
+    from ipygpu.holders.ledger import MemoryLedger
+    from ipygpu.holders.report import MemoryReport
     from ipygpu.monitor.panel import Panel
 
 __version__ = "0.1.0"
@@ -29,12 +32,15 @@ __all__ = [
     "FrameworkStatus",
     "IpygpuError",
     "KernelSurvey",
+    "MemoryLedger",
+    "MemoryReport",
     "Panel",
     "Repair",
     "Report",
     "check",
     "check_kernels",
     "fix",
+    "memory",
     "watch",
 ]
 
@@ -44,6 +50,8 @@ _CLASSES = {
     "Fix": "display.findings",
     "FrameworkStatus": "doctor.report",
     "KernelSurvey": "doctor.survey",
+    "MemoryLedger": "holders.ledger",
+    "MemoryReport": "holders.report",
     "Panel": "monitor.panel",
     "Repair": "doctor.repair.result",
     "Report": "doctor.report",
@@ -114,6 +122,17 @@ def watch(*, demo: bool = False, widget: bool | None = None, quiet_after: float 
     from ipygpu.monitor.panel import Panel
 
     return Panel(demo=demo, widget=widget, quiet_after=quiet_after)
+
+
+def memory(*, free: bool = False, budget: float = DEFAULT_BUDGET) -> MemoryReport:
+    """Say what holds each GPU's memory, and which variables of this kernel or script hold the tensors.
+
+    It starts no framework, runs none of your code, and searches for at most `budget` seconds. `free` first
+    releases tracebacks, cached outputs that hold tensors and the allocator's cache, but never a variable.
+    """
+    from ipygpu.holders import looking
+
+    return looking.look(looking.running_shell(), budget, free=free)
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:

@@ -6,8 +6,9 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from ipygpu.magics.common import Feature
 from ipygpu.magics.core import GpuMagics
+from ipygpu.magics.memory import MemoryMagics
 
-_FEATURES: tuple[type[Feature], ...] = (GpuMagics,)
+_FEATURES: tuple[type[Feature], ...] = (GpuMagics, MemoryMagics)
 
 
 def load(shell: InteractiveShell) -> None:

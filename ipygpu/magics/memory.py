@@ -1,0 +1,106 @@
+"""`%gpumem` and `%%gpumem`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from IPython.core.error import UsageError
+from IPython.core.magic import line_cell_magic, magics_class
+
+from ipygpu.holders import DEFAULT_BUDGET
+from ipygpu.magics.common import Feature, parse, takes
+
+if TYPE_CHECKING:
+    from ipygpu.flags import Flags
+    from ipygpu.holders.cell import CellUsage
+    from ipygpu.holders.ledger import MemoryLedger
+    from ipygpu.holders.report import MemoryReport
+
+_FLAGS: Flags = {
+    "--free": {
+        "action": "store_true",
+        "help": "release tracebacks, cached outputs that hold tensors, and the allocator's cache",
+    },
+    "--track": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "start a ledger of every cell, or show it if there is one; --no-track ends it",
+    },
+    "--budget": {
+        "type": float,
+        "default": DEFAULT_BUDGET,
+        "metavar": "SECONDS",
+        "help": "how long to search for tensors (default: 1)",
+    },
+    "--json": {"action": "store_true", "help": "print JSON"},
+}
+
+
+@magics_class
+class MemoryMagics(Feature):
+    @takes(_FLAGS)
+    @line_cell_magic
+    def gpumem(self, line: str, cell: str | None = None) -> object:
+        """Say what holds each GPU's memory, and which variables hold the tensors.
+
+        As `%%gpumem`, run the cell and give its change and its peak. Looking starts no framework, runs none of
+        your code and resets no counter. `--free` never deletes a variable.
+        """
+        __tracebackhide__ = True
+        options = parse(MemoryMagics.gpumem, line)
+        if cell is not None:
+            return self._measure(cell, options)
+        if options.track is None:
+            self._look(options)
+        elif options.free:
+            raise UsageError("Choose either --free or --track.")
+        else:
+            self._track(options)
+        return None
+
+    def close(self) -> None:
+        if tracking := sys.modules.get("ipygpu.holders.tracking"):
+            tracking.stop()
+
+    def _look(self, options: argparse.Namespace) -> None:
+        with self.screen():
+            from ipygpu.holders import looking
+
+            report = looking.look(self.shell, options.budget, free=options.free)
+        self._present(report, options)
+
+    def _track(self, options: argparse.Namespace) -> None:
+        from ipygpu.holders import tracking
+
+        ledger = tracking.start(self.shell) if options.track else tracking.stop()
+        if ledger is None:
+            raise UsageError("No ledger is being kept. %gpumem --track starts one.")
+        self._present(ledger, options)
+        if ledger.cells and not options.json and hasattr(self.shell, "kernel"):
+            from IPython.display import display
+
+            display(ledger.figure())
+
+    def _measure(self, cell: str, options: argparse.Namespace) -> object:
+        __tracebackhide__ = True
+        from ipygpu.holders.cell import Measurement
+
+        if options.free or options.track is not None:
+            raise UsageError("--free and --track go with %gpumem on a line of its own. The cell was not run.")
+        run = self.compile_body(cell)
+        with self.screen():
+            measurement = Measurement(self.shell, options.budget)
+        try:
+            return run()
+        finally:  # the peak matters most when the cell ran out
+            self._present(measurement.finish(), options)
+
+    def _present(self, result: MemoryReport | MemoryLedger | CellUsage, options: argparse.Namespace) -> None:
+        if options.json:
+            import json
+
+            print(json.dumps(result.to_dict(), indent=2))
+        else:
+            with self.screen() as screen:
+                screen.show(result._page())
