@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -14,16 +16,33 @@ from ipygpu.errors import IpygpuError
 from ipygpu.system.children import Children
 
 
+def _runs_ipykernel(argv: list[str]) -> bool:
+    """Goes by what the interpreter itself runs. A wrapper such as `conda run` names ipykernel only after that."""
+    arguments = iter(argv[1:])
+    for argument in arguments:
+        if argument in ("-W", "-X"):
+            next(arguments, None)
+        elif argument in ("-c", "-m") or argument.startswith("-m") or not argument.startswith("-"):
+            program = next(arguments, "") if argument in ("-c", "-m") else os.path.basename(argument.removeprefix("-m"))
+            return bool(re.search(r"\bipykernel(_launcher)?\b", program))
+    return False
+
+
 def _subject(pid: int | None) -> subjects.Subject:
-    if pid is None:
-        raise IpygpuError("This kernel does not run on the server's machine. Run %gpucheck in it instead.")
-    # The process that the server started may be a wrapper.
+    """The process that the server started may be a wrapper. A kernel's forks, which look like it, come after it."""
+    family = []
     with suppress(psutil.Error):
-        started = psutil.Process(pid)
-        for process in (started, *started.children(recursive=True)):
-            if subjects.is_python(process.exe()) and process.cmdline()[1:3] != ["-m", "conda"]:
+        family = [psutil.Process(pid)] if pid else []
+    for process in family:
+        with suppress(psutil.Error):
+            if subjects.is_python(process.exe()) and _runs_ipykernel(process.cmdline()):
                 return subjects.from_pid(process.pid)
-    return subjects.from_pid(pid)
+        with suppress(psutil.Error):
+            family += process.children()
+    raise IpygpuError(
+        "No ipykernel process on the server's machine belongs to this kernel. "
+        "If it is a Python kernel that runs elsewhere, run %gpucheck in it instead."
+    )
 
 
 def check(pid: int | None) -> dict[str, Any]:

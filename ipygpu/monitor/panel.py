@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ipygpu.errors import IpygpuError
 from ipygpu.monitor import frontend, view
-from ipygpu.monitor.watcher import Listener, watcher
+from ipygpu.monitor.outputs import LiveHtml, LiveWidget
+from ipygpu.monitor.watcher import watcher
 
 if TYPE_CHECKING:
     import plotly.graph_objects
 
-_CHART_SECONDS, _CHART_STEP = 300, 2
 _FIRST_SAMPLE_SECONDS = 2.0
 
 
@@ -56,53 +56,9 @@ class Panel:
             time.sleep(0.01)
         return self._watcher.sample()
 
-    def _html(self, paused: str | None) -> str:
-        history = self._watcher.sampler.history.to_dict(time.time() - _CHART_SECONDS, _CHART_STEP)
-        return view.to_html(self._watcher.sample(), history, paused)
-
     def _ipython_display_(self) -> None:
-        text = repr(self)
         if self._mode == "text":
-            print(text)
+            print(self)
         else:
-            self._watcher.listen(self._as_widget(text) if self._mode == "widget" else self._as_html(text))
-
-    def _as_html(self, text: str) -> Listener:
-        from IPython.display import display
-
-        handle = display({"text/html": self._html(None), "text/plain": text}, raw=True, display_id=True)
-
-        def update(paused: str | None) -> None:
-            handle.update(
-                {"text/html": self._html(paused), "text/plain": view.to_text(self._watcher.sample())}, raw=True
-            )
-
-        return update
-
-    def _as_widget(self, text: str) -> Listener:
-        import ipywidgets
-        from IPython.display import display
-
-        readings, report = ipywidgets.HTML(self._html(None)), ipywidgets.HTML()
-        button = ipywidgets.Button(description="Check this kernel", tooltip="Run %gpucheck, once no cell is running")
-
-        def check(_button: object) -> None:
-            from ipygpu.doctor import checking
-
-            def show(result: Any) -> None:
-                report.value = f'<div style="color:var(--jp-content-font-color1,inherit)">{result.to_html()}</div>'
-
-            show(checking.check(checking.choose(), checking.options_for(), progress=show))
-
-        def update(paused: str | None) -> None:
-            readings.value = self._html(paused)
-
-        button.on_click(check)
-        box = ipywidgets.VBox([readings, button, report])
-        # The HTML is what a saved notebook shows where there is no kernel behind the widget.
-        widget = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
-        snapshot = self._html("A snapshot: run %gpuwatch for live readings.")
-        display(
-            {"application/vnd.jupyter.widget-view+json": widget, "text/html": snapshot, "text/plain": text}, raw=True
-        )
-        return update
+            self._fresh_sample()
+            self._watcher.show_on((LiveWidget if self._mode == "widget" else LiveHtml)(self._watcher))

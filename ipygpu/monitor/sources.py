@@ -66,19 +66,21 @@ class Machine:
 
     def __init__(self, root: str = "/") -> None:
         self._host = HostMeter(root)
-        self._cards = [card for card in pci.display_cards(root) if card.vendor == "NVIDIA"]
+        self._root = root
+        self._has_card = any(card.vendor == "NVIDIA" for card in pci.display_cards(root))
         self._nvml = Nvml()
         self._identities = Identities()
 
     def read(self, *, may_wake: bool) -> Sample:
         sample = Sample(time.time(), "ok", host=self._host.read())
-        if not may_wake and any(card.is_asleep for card in self._cards):
+        # A card that is bound to another module, as for a virtual machine, may sleep for ever. NVML won't wake it.
+        if not may_wake and any(card.module == "nvidia" and card.is_asleep for card in pci.display_cards(self._root)):
             return replace(sample, status="asleep", reason="The GPU is suspended to save power.")
         try:
             gpus = self._nvml.gpus()
         except UnavailableError as error:
             return replace(
-                sample, status="no-gpu" if error.is_absent and not self._cards else "error", reason=str(error)
+                sample, status="no-gpu" if error.is_absent and not self._has_card else "error", reason=str(error)
             )
         if not gpus:
             return replace(sample, status="no-gpu", reason="The NVIDIA driver lists no GPU.")

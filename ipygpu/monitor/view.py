@@ -48,7 +48,9 @@ def _host(host: dict[str, Any]) -> str:
 
 def chart(history: dict[str, Any], uuid: str, total: int | None) -> str:
     """Memory as an area and utilisation as a line. An image, since notebooks strip inline SVG."""
-    times, series = history["times"], history["devices"].get(uuid, {})
+    # A point is the peak of a whole step, so the last one is drawn to its end, and even a single one shows.
+    times = history["times"] + [it + history["step"] for it in history["times"][-1:]]
+    series = {name: values + values[-1:] for name, values in history["devices"].get(uuid, {}).items()}
     end = times[-1] if times else 0
     span, gap = (min([*times[:1], end - 30]), end), max(5, 3 * history["step"])
     memory = charts.runs(times, series["memory_used"], span, total, gap) if series and total else []
@@ -63,7 +65,7 @@ def chart(history: dict[str, Any], uuid: str, total: int | None) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
 
-def to_html(sample: dict[str, Any], history: dict[str, Any], paused: str | None) -> str:
+def to_html(sample: dict[str, Any], history: dict[str, Any], paused: str | None, *, has_button: bool) -> str:
     """`paused` says why no more updates will come."""
     devices = [
         {
@@ -88,7 +90,7 @@ def to_html(sample: dict[str, Any], history: dict[str, Any], paused: str | None)
     ]
     moment = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(sample["time"]))
     values = {"sample": sample, "devices": devices, "host": _host(sample["host"]), "moment": moment, "paused": paused}
-    return html.template("panel").render(values)
+    return html.template("panel").render(values, has_button=has_button)
 
 
 def to_text(sample: dict[str, Any]) -> str:

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from ipygpu.doctor.facts import driver, subjects
 from ipygpu.monitor import samples
 from ipygpu.monitor.sampler import Sampler
-from ipygpu.system.children import Children
+from ipygpu.monitor.visibility import Visibility
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-Listener = Callable[[str | None], None]
-"""Called for each new sample, and with a reason when no more will come for now."""
+
+class Output(Protocol):
+    def update(self, paused: str | None) -> None:
+        """Called for each new sample, and with a reason when no more will come for now."""
+
+    def end(self, reason: str) -> None:
+        """The last call."""
+
 
 _current: Watcher | None = None
 
@@ -30,8 +35,7 @@ def watcher(shell: InteractiveShell | None, *, demo: bool, quiet_after: float) -
         close()
         _current = Watcher(shell, demo)
     _current.quiet_after = quiet_after
-    is_in_cell = bool(_current.cells) and _current.cells[-1]["end"] is None
-    _current.sampler.keep_sampling(math.inf if is_in_cell else quiet_after)
+    _current.sampler.keep_sampling(math.inf if _current.is_in_cell else quiet_after)
     return _current
 
 
@@ -49,38 +53,42 @@ class Watcher:
         self.quiet_after = 0.0
         self.cells: deque[dict[str, Any]] = deque(maxlen=1000)
         self._depth = 0
-        self._listener: Listener | None = None
-        self._visible: tuple[object, set[str | None] | None] = (None, None)
+        self._output: Output | None = None
+        self._drawing = threading.RLock()  # so that no update follows an output's end
+        self._visibility = Visibility()
         if shell:
             shell.events.register("pre_run_cell", self._before_cell)
             shell.events.register("post_run_cell", self._after_cell)
-            self._before_cell()  # the one that is running now
+            # No `post_run_cell` follows a start-up file, a button's callback or a silent request.
+            running = getattr(shell.displayhook, "exec_result", None)
+            if running and not running.info.silent:
+                self._before_cell()
 
-    def listen(self, listener: Listener | None) -> None:
-        earlier, self._listener = self._listener, listener
-        if earlier:
-            earlier("Stopped: a newer panel has taken over." if listener else "Stopped.")
+    @property
+    def is_in_cell(self) -> bool:
+        return bool(self.cells) and self.cells[-1]["end"] is None
+
+    def show_on(self, output: Output | None) -> None:
+        with self._drawing:
+            earlier, self._output = self._output, output
+            if earlier:
+                earlier.end("Stopped: a newer panel has taken over." if output else "Stopped.")
 
     def close(self) -> None:
         self.sampler.stop()
-        self.listen(None)
+        self._visibility.cancel()
+        self.show_on(None)
         if self.shell:
             self.shell.events.unregister("pre_run_cell", self._before_cell)
             self.shell.events.unregister("post_run_cell", self._after_cell)
 
     def sample(self) -> dict[str, Any]:
         name = "this kernel" if hasattr(self.shell, "kernel") else "this process"
+        is_fresh = self.sampler.is_fresh
         sample = samples.to_dict(self.sampler.latest(), {os.getpid(): samples.Owner(name)})
         for device in sample["devices"]:
-            device["visible"] = None if self.sampler.demo else self._may_use(device["uuid"])
-        return sample
-
-    def _may_use(self, uuid: str) -> bool | None:
-        value = os.environ.get("CUDA_VISIBLE_DEVICES")
-        if uuid.startswith("MIG-"):  # unless they are named, CUDA picks among the instances
-            return uuid in value if value and "MIG-" in value else None
-        asked, uuids = self._visible
-        return True if value is None else uuid in uuids if uuids is not None and asked == _selection() else None
+            device["visible"] = None if self.sampler.demo else self._visibility.may_use(device["uuid"])
+        return sample | {"fresh": is_fresh}
 
     def _before_cell(self, _info: object = None) -> None:
         self._depth += 1  # `%%capture` runs its body as a cell inside the real one
@@ -89,30 +97,18 @@ class Watcher:
         self.sampler.keep_sampling(math.inf)
 
     def _after_cell(self, result: Any = None) -> None:
-        # Only a real cell has a number, and an empty one ends without having begun.
-        number = getattr(result, "execution_count", None)
+        # Only a real cell is kept in the history, and an empty one ends without having begun.
+        number = result.execution_count if result and result.info.store_history else None
         self._depth = 0 if number else max(0, self._depth - 1)
-        if self._depth == 0 and self.cells[-1]["end"] is None:
+        if self._depth == 0 and self.is_in_cell:
             self.cells[-1] |= {"end": time.time(), "cell": number}
             self.sampler.keep_sampling(self.quiet_after)
 
     def _changed(self) -> None:
         # Each update counts as activity, so a panel that never paused would keep the kernel from being culled.
         paused = None if self.sampler.is_active else "Paused while the kernel is idle. It resumes with the next cell."
-        with suppress(Exception):  # a closed output must not end the sampling
-            if self._listener:
-                self._listener(paused)
-            self._ask_which_are_visible()
-
-    def _ask_which_are_visible(self) -> None:
-        """CUDA numbers devices in its own order, so only CUDA can say what the variable means."""
-        selection = _selection()
-        if selection[0] is not None and selection != self._visible[0] and not self.sampler.demo:
-            self._visible = selection, None
-            with Children() as children:
-                answer = driver.ask("cuda", subjects.this_process(), children, timeout=10)
-            self._visible = selection, {device.uuid for device in answer.devices}
-
-
-def _selection() -> tuple[str | None, str | None]:
-    return os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER")
+        with suppress(Exception), self._drawing:  # a closed output must not end the sampling
+            if not paused and not self.sampler.demo and self.sampler.latest().gpus:
+                self._visibility.refresh()
+            if self._output:
+                self._output.update(paused)

@@ -19,11 +19,13 @@ class GpuMonitor(Configurable):
 def _load_jupyter_server_extension(server: ServerApp) -> None:
     from jupyter_server.utils import url_path_join
 
+    from ipygpu.monitor.kernels import Kernels
     from ipygpu.monitor.service import Service
     from ipygpu.server import handlers
 
     options = GpuMonitor(parent=server)
-    service = Service(server.kernel_manager, server.session_manager, demo=options.demo, interval=options.interval)
+    kernels = Kernels(server.kernel_manager, server.session_manager)
+    service = Service(kernels, demo=options.demo, interval=options.interval)
     base = url_path_join(server.web_app.settings["base_url"], "ipygpu/api")
     routes = [(f"{base}/{path}", handler, {"service": service}) for path, handler in handlers.ROUTES.items()]
     server.web_app.add_handlers(".*$", routes)

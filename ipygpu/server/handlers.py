@@ -53,7 +53,7 @@ class KernelAction(_Handler):
 
         if kernel_id not in self.kernel_manager:
             raise web.HTTPError(404, "There is no such kernel. It may have been shut down.")
-        pid = self.service.pid_of(kernel_id)
+        pid = self.service.kernels.pid_of(kernel_id)
         work: Callable[[int | None], dict[str, Any]] = served.check if action == "check" else served.save
         try:
             self.finish(json.dumps(await asyncio.wrap_future(spawn(lambda: work(pid)))))

@@ -40,6 +40,7 @@ export interface Host extends Usage {
 export interface Sample {
   time: number;
   age: number;
+  fresh: boolean;
   status: string;
   reason: string | null;
   simulated: boolean;

@@ -9,10 +9,16 @@ interface Props {
   busy: Series;
 }
 
+/** The seconds that a chart covers: all there is of the range, so that a young history fills it too. */
+export function span({ times, step }: History): number {
+  return Math.max(30, (times[times.length - 1] ?? 0) + step - (times[0] ?? 0));
+}
+
 /** Runs of points in a 100 by 100 box. A line breaks where nothing was sampled. */
-function runs({ times, step }: History, values: Series, top: number): [number, number][][] {
+function runs(history: History, values: Series, top: number): [number, number][][] {
+  const { times, step } = history;
   const end = (times[times.length - 1] ?? 0) + step;
-  const span = Math.max(30, end - (times[0] ?? end));
+  const width = span(history);
   const found: [number, number][][] = [];
   let previous = -Infinity;
   times.forEach((time, index) => {
@@ -24,8 +30,8 @@ function runs({ times, step }: History, values: Series, top: number): [number, n
       // A point is the peak of a whole step, so even the first one has a width.
       const y = 100 - 100 * Math.min(1, value / top);
       found[found.length - 1]?.push(
-        [100 - (100 * (end - time)) / span, y],
-        [100 - (100 * (end - time - step)) / span, y]
+        [100 - (100 * (end - time)) / width, y],
+        [100 - (100 * (end - time - step)) / width, y]
       );
     }
     previous = value === null ? -Infinity : time;

@@ -12,6 +12,7 @@ export interface Settings {
 }
 
 const RETRY_SECONDS = 5;
+const STALE_SECONDS = 1;
 const SAMPLING_SECONDS = 0.1;
 
 export class Feed extends VDomModel {
@@ -34,7 +35,7 @@ export class Feed extends VDomModel {
   }
 
   get isOld(): boolean {
-    return this.trouble !== null || this.sample?.status === 'stalled';
+    return this.trouble !== null || this.sample?.fresh === false;
   }
 
   /** Poll now, and from then on as the present state asks. */
@@ -57,9 +58,12 @@ export class Feed extends VDomModel {
         this.history = await request<History>(this.server, `history?seconds=${this.historySeconds}`);
         this.historyDue = Date.now() + 1000 * Math.min(this.history.step, 5);
       }
+      if (round !== this.round) {
+        return; // a later request has overtaken this one
+      }
       [this.sample, this.trouble] = [sample, null];
-      if (sample.status === 'starting') {
-        seconds = 1;
+      if (!sample.fresh && sample.status !== 'stalled') {
+        seconds = Math.min(seconds, STALE_SECONDS); // a new one is on its way
       } else if (this.isOpen && sample.age < seconds) {
         seconds += SAMPLING_SECONDS - sample.age; // just after the next sample is taken
       }

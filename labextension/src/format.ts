@@ -18,7 +18,7 @@ export function percent({ memory_used: used, memory_total: total }: Usage): numb
   return used && total ? (100 * used) / total : 0;
 }
 
-function duration(seconds: number): string {
+export function duration(seconds: number): string {
   const [length, unit] =
     seconds < 60 ? [1, 's'] : seconds < 3600 ? [60, 'min'] : seconds < 172_800 ? [3600, 'h'] : [86_400, 'days'];
   return `${Math.max(0, Math.floor(seconds / length))} ${unit}`;
@@ -37,7 +37,6 @@ export function readings(device: Device): string {
     device.utilization !== null && `${device.utilization}% busy`,
     device.temperature !== null && `${device.temperature} °C`,
     device.power !== null && `${Math.round(device.power)}${limit} W`,
-    device.throttled_by.length > 0 && `slowed by ${device.throttled_by.join(' and ')}`,
     device.memory_is_shared && "shares the host's RAM"
   ]
     .filter(Boolean)

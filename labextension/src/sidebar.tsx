@@ -2,9 +2,9 @@ import { closeIcon, VDomRenderer } from '@jupyterlab/ui-components';
 import React from 'react';
 
 import { Device, Holder, Host } from './api';
-import { Chart } from './chart';
+import { Chart, span } from './chart';
 import { Feed } from './feed';
-import { activity, amount, percent, readings, size } from './format';
+import { activity, amount, duration, percent, readings, size } from './format';
 
 export interface Actions {
   check(): void;
@@ -48,7 +48,7 @@ export class Sidebar extends VDomRenderer<Feed> {
   }
 
   render(): React.ReactElement {
-    const { sample, trouble, isOld, historySeconds } = this.model;
+    const { sample, history, trouble, isOld, historySeconds } = this.model;
     this.assignColours(sample?.devices.flatMap(device => device.holders) ?? []);
     const notice = trouble ?? sample?.reason;
     return (
@@ -73,6 +73,11 @@ export class Sidebar extends VDomRenderer<Feed> {
         </div>
         <div className={`ipygpu-grid ${isOld ? 'ipygpu-old' : ''}`}>{sample?.devices.map(it => this.device(it))}</div>
         <div className={trouble ? 'ipygpu-old' : ''}>{sample && this.host(sample.host)}</div>
+        {history && (
+          <div className="ipygpu-quiet ipygpu-legend">
+            Charts: memory (filled) and time busy (dashed) over the last {duration(span(history))}
+          </div>
+        )}
       </>
     );
   }
@@ -111,7 +116,7 @@ export class Sidebar extends VDomRenderer<Feed> {
           <>
             <div className="ipygpu-row">
               <span className="ipygpu-figure">{amount(device)}</span>
-              {percent(device) >= settings.warnAbove && <span>⚠ nearly full</span>}
+              {percent(device) >= settings.warnAbove && <span className="ipygpu-full">⚠ nearly full</span>}
             </div>
             <div className="ipygpu-bar" aria-hidden>
               {device.holders.map(holder => (
@@ -122,6 +127,9 @@ export class Sidebar extends VDomRenderer<Feed> {
               ))}
             </div>
             <ul className="ipygpu-holders">{device.holders.map(holder => this.holder(holder))}</ul>
+            {device.throttled_by.length > 0 && (
+              <div className="ipygpu-quiet">⚠ slowed by {device.throttled_by.join(' and ')}</div>
+            )}
             {history && series && total && (
               <Chart history={history} memory={series.memory_used} total={total} busy={series.utilization} />
             )}

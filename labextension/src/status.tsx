@@ -22,13 +22,13 @@ export class StatusItem extends VDomRenderer<Feed> {
     const name = `${sample.simulated ? 'Simulated ' : ''}GPU`;
     const isFull = !!fullest && !isOld && percent(fullest) >= settings.warnAbove;
     let text = `${name} ${sample.status === 'asleep' ? 'asleep' : 'unavailable'}`;
-    if (fullest && !fullest.error && !isOld) {
+    if (fullest && !fullest.error && !trouble && sample.status !== 'stalled') {
       text = `${isFull ? '⚠ ' : ''}${name}${sample.devices.length > 1 ? ` ${fullest.index}` : ''}: ${amount(fullest)}`;
     }
     return (
       <button
-        className={`ipygpu-status ${isFull ? 'ipygpu-full' : ''}`}
-        title={trouble ?? sample.reason ?? 'Show who holds it'}
+        className={`ipygpu-status ${isFull ? 'ipygpu-full' : ''} ${isOld ? 'ipygpu-old' : ''}`}
+        title={trouble ?? sample.reason ?? (isOld ? 'An old reading. A new one is on its way.' : 'Show who holds it')}
         onClick={this.onClick}
       >
         {text}

@@ -23,13 +23,17 @@ def start(lab):
 
 @pytest.mark.parametrize("flag", ["--widget", "--no-widget"])
 def test_fifty_runs_leave_one_thread(start, flag):
-    kernel = start()
-    for index in range(50):
-        kernel.run(f"%gpuwatch {flag} {'--demo' * (index % 10 == 3)}")
-    assert kernel.value(f"[{THREADS}, Out]") == [["ipygpu-sampler"], {}]
+    kernel, channels = start(CUDA_VISIBLE_DEVICES="0"), "len(get_ipython().kernel.comm_manager.comms)"
+    kernel.run(f"%gpuwatch {flag}")
+    after_one = kernel.value(channels)
+    for index in range(49):
+        ended = kernel.run(f"%gpuwatch {flag} {'--demo' * (index % 10 == 3)}").of("update_display_data")
+    assert "Stopped: a newer panel has taken over." in str(ended)
+    until(lambda: kernel.value("ipygpu.watch().to_dict()['devices'][0]['visible']"))
+    assert kernel.value(f"[{THREADS}, Out, {channels}]") == [["ipygpu-sampler"], {}, after_one]
     assert not [it.path for it in psutil.Process(kernel.pid).memory_maps() if "libcuda" in it.path]
     kernel.run("%unload_ext ipygpu")
-    assert kernel.value(THREADS) == []
+    assert kernel.value(f"[{THREADS}, {channels}]") == [[], 0]
 
 
 def test_it_marks_the_gpus_that_this_kernel_may_use_and_counts_its_children(lab, start):
@@ -47,16 +51,46 @@ def test_it_marks_the_gpus_that_this_kernel_may_use_and_counts_its_children(lab,
     assert [(it["name"], it["memory_used"]) for it in devices[0]["holders"]] == [("this kernel", 15 * 2**20)]
 
 
+def test_sampling_goes_on_while_cuda_is_slow_to_say_which_are_visible_and_it_is_asked_again(lab, start):
+    scenario, kernel = Scenario(lab, "count=2;cuinit=999"), start(CUDA_VISIBLE_DEVICES="1")
+
+    def devices(reading):
+        return [it[reading] for it in kernel.value("ipygpu.watch().to_dict()['devices']")]
+
+    assert devices("visible") == [None, None]
+    until(lambda: kernel.value(THREADS) == ["ipygpu-sampler"])
+    assert devices("visible") == [None, None]  # a failure does not mean that they are hidden
+
+    scenario.set("count=2;cuinit_ms=600000")
+    (child,) = until(psutil.Process(kernel.pid).children)
+    scenario.set("count=2;cuinit_ms=600000;util=7")
+    until(lambda: devices("utilization") == [7, 7])
+    assert child.is_running()
+    scenario.set("count=2")
+    child.kill()
+    until(lambda: devices("visible") == [False, True])
+
+
 def test_it_pauses_when_idle_and_wakes_with_the_next_cell(start):
     kernel = start()
     kernel.run("%config GpuMagics.quiet_after = 1\n%gpuwatch --no-widget")
-    during = kernel.run("time.sleep(4)").displays
+    during = kernel.run("%%capture\ntime.sleep(4)").displays
     assert len(during) >= 2
+    assert "%gpucheck" in during[-1]["text/html"]
     assert not any("Paused" in data["text/html"] for data in during)
     kernel.wait_for(lambda message: "Paused while the kernel is idle" in str(message["content"]))
     time.sleep(2.5)
     assert not kernel.has_more_to_say()
     assert "Paused" not in kernel.run("time.sleep(2)").displays[-1]["text/html"]
+
+
+def test_a_panel_that_is_started_outside_a_cell_pauses_too(start):
+    kernel = start()
+    kernel.run(
+        "import threading; threading.Timer(1, lambda: display(ipygpu.watch(widget=False, quiet_after=1))).start()"
+    )
+    kernel.wait_for(lambda message: "Paused while the kernel is idle" in str(message["content"]))
+    assert [cell["end"] for cell in kernel.value("ipygpu.watch().to_dict()['cells']")] == [None]
 
 
 def test_an_idle_kernel_with_a_panel_is_culled(lab):
@@ -91,6 +125,12 @@ def test_with_a_broken_driver_it_shows_the_host_and_the_reason_and_never_the_dem
     demo = next(it["data"] for it in kernel.run("%gpuwatch --demo").of("display_data"))
     assert all("simulated" in demo[kind].lower() for kind in ("text/html", "text/plain"))
     assert kernel.value("ipygpu.watch(demo=True).to_dict()['simulated']") is True
+
+
+def test_names_stay_text(start):
+    html = start(STANDIN="name=<script>GPU").run("%gpuwatch --no-widget").displays[0]["text/html"]
+    assert "&lt;script&gt;GPU" in html
+    assert "<script" not in html
 
 
 def test_a_hung_driver_leaves_the_kernel_responsive_and_it_recovers(lab, start):

@@ -81,6 +81,14 @@ def test_a_pid_is_named_only_if_it_has_the_driver_loaded(lab, read):
     assert "hunter2" not in json.dumps(sample)
 
 
+def test_a_process_that_has_exited_since_the_driver_listed_it_is_only_a_number(lab, read):
+    process = lab.start(sys.executable, "-c", WITH_DRIVER)
+    process.stdout.readline()
+    process.kill()
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # half gone: its folder in /proc is still there
+    assert held(read(f"procs={process.pid}:20")["devices"][0]) == [("process", f"process {process.pid}", 20)]
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can start another user's process")
 def test_another_users_process_shows_no_arguments(lab, read):
     with open(lab.driver / "libcuda.so.1", "rb") as library:  # noqa: SIM117 - that user can't reach our folders
@@ -135,12 +143,19 @@ nvmlDeviceGetName = lambda handle: b"Old"
 
 
 @pytest.mark.parametrize(
-    ("state", "may_wake", "status"),
-    [("suspended", False, "asleep"), ("suspended", True, "ok"), ("active", False, "ok")],
+    ("state", "module", "may_wake", "status"),
+    [
+        ("suspended", "nvidia", False, "asleep"),
+        ("suspended", "nvidia", True, "ok"),
+        ("active", "nvidia", False, "ok"),
+        ("suspended", "vfio-pci", False, "ok"),
+    ],
 )
-def test_a_glance_does_not_wake_a_suspended_gpu(lab, read, state, may_wake, status):
+def test_a_glance_does_not_wake_a_suspended_gpu(lab, read, state, module, may_wake, status):
+    card = lab.root / "sys/bus/pci/devices/0000:01:00.0"
     for name, text in {"class": "0x030200", "vendor": "0x10de", "power/runtime_status": state}.items():
-        layouts.write(lab.root / "sys/bus/pci/devices/0000:01:00.0" / name, text + "\n")
+        layouts.write(card / name, text + "\n")
+    (card / "driver").symlink_to(f"../../drivers/{module}")
     sample = read("", lab.root, may_wake, STANDIN_TRACE=1)
     assert (sample["status"], "nvmlInit" in sample["log"]) == (status, status == "ok")
 

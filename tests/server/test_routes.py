@@ -17,6 +17,14 @@ class Only(Authorizer):
         return resource != "kernels" or action in {allowed!r}
 c.ServerApp.authorizer_class = Only
 """
+ELSEWHERE = """
+from jupyter_client import LocalProvisioner
+class Elsewhere(LocalProvisioner):
+    async def launch_kernel(self, cmd, **options):
+        connection = await super().launch_kernel(cmd, **options)
+        self.pid = {pid}
+        return connection
+"""
 
 
 def test_the_committed_bundle_was_built_from_these_sources():
@@ -65,7 +73,9 @@ def test_bad_requests(lab):
 
 
 def test_a_wrapped_kernel_and_its_orphaned_child_count_with_the_notebook(lab):
-    lab.register("wrapped", None, ["/bin/sh", "-c", '"$@"; exit', "sh", sys.executable, *KERNEL_ARGUMENTS])
+    conda = layouts.write(lab.work / "conda", "import subprocess, sys; subprocess.call(sys.argv[2:])")
+    wrappers = ["/bin/sh", "-c", '"$@"; exit', "sh", sys.executable, str(conda), "run"]
+    lab.register("wrapped", None, [*wrappers, sys.executable, "-X", "frozen_modules=off", *KERNEL_ARGUMENTS])
     worker = layouts.write(lab.work / "worker.py", "import ctypes, time; ctypes.CDLL('libcuda.so.1'); time.sleep(20)")
     scenario, server = Scenario(lab), Server(lab)
     session, client, pid = server.holder("deep/train.ipynb", "wrapped")
@@ -87,10 +97,66 @@ def test_a_wrapped_kernel_and_its_orphaned_child_count_with_the_notebook(lab):
     assert (status, "starts through sh" in answer["message"]) == (409, True)
 
 
-def test_a_hung_driver_leaves_the_server_answering(lab):
-    scenario, server = Scenario(lab, "hang=1"), Server(lab)
+def test_a_kernel_on_another_machine_is_not_taken_for_a_process_here(lab):
+    """One has a provisioner that gives the other machine's PID. The other is reached by a client written in Python."""
+    code = "import ctypes, ipykernel; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
+    unrelated = lab.start(sys.executable, "-c", code)
+    unrelated.stdout.readline()
+    layouts.write(lab.work / "elsewhere.py", ELSEWHERE.format(pid=unrelated.pid))
+    layouts.write(lab.work / "elsewhere-1.dist-info/METADATA", "Name: elsewhere\nVersion: 1\n")
+    entry = "[jupyter_client.kernel_provisioners]\nelsewhere = elsewhere:Elsewhere\n"
+    layouts.write(lab.work / "elsewhere-1.dist-info/entry_points.txt", entry)
+    lab.register("provisioned", sys.executable, metadata={"kernel_provisioner": {"provisioner_name": "elsewhere"}})
+    ssh = layouts.write(lab.work / "ssh.py", "import time; time.sleep(60)")
+    lab.register("tunnelled", None, [sys.executable, str(ssh), "host", "python", *KERNEL_ARGUMENTS])
+    server = Server(lab, "--KernelManager.shutdown_wait_time=0.2", STANDIN=f"procs={unrelated.pid}:10")
+    for name in ("provisioned", "tunnelled"):
+        kernel = server.session(f"{name}.ipynb", name)["kernel"]["id"]
+        status, answer = server.request(f"ipygpu/api/kernels/{kernel}/check", "POST")
+        assert (status, "run %gpucheck in it instead" in answer["message"]) == (409, True)
+    (device,) = until(lambda: server.sample()["devices"])
+    assert [(it["kind"], it["kernel_id"]) for it in device["holders"]] == [("process", None)]
+
+
+def test_busy_time_runs_from_the_start_of_the_cell_whatever_it_prints_and_whenever_we_look(lab):
+    scenario, server = Scenario(lab), Server(lab)
+    session, client, pid = server.holder("train.ipynb")
+    scenario.set(f"procs={pid}:10")
+    route = f"api/kernels/{session['kernel']['id']}"
+
+    def holder_when(state):
+        return until(
+            lambda: (it := server.sample()["devices"]) and (it := it[0]["holders"][0])["state"] == state and it
+        )
+
+    began = time.time()
+    client.execute("import time\nwhile True: print(flush=True); time.sleep(0.05)")
+    until(lambda: server.request(route)[1]["execution_state"] == "busy")
+    seen_busy = time.time()
+    time.sleep(0.5)
+    assert began <= holder_when("busy")["since"] <= seen_busy
+    server.request(f"{route}/interrupt", "POST")
+    assert holder_when("idle")["since"] > seen_busy
+
+
+def test_a_hung_driver_leaves_the_server_answering_and_an_old_sample_says_that_it_is(lab):
+    scenario, server = Scenario(lab), Server(lab)
+
+    def glance():
+        return server.request("ipygpu/api/sample?passive=1")[1]
+
+    scenario.set("hang=shutdown")
+    first = until(lambda: (it := glance())["fresh"] and it)
+    old = until(lambda: not (it := glance())["fresh"] and it)
+    assert (old["time"], old["devices"]) == (first["time"], first["devices"])
+    until(lambda: glance()["status"] == "stalled")
+    scenario.set("")
+    until(lambda: server.sample()["fresh"])
+
+    scenario.set("hang=1")
     stalled = until(lambda: (it := server.sample())["status"] == "stalled" and it)
     assert stalled["host"]["memory_total"]
+    assert not stalled["fresh"]
     assert server.request("api/kernels") == (200, [])
     scenario.set("")
     until(lambda: server.sample()["status"] == "ok")

@@ -51,7 +51,12 @@ int nvmlInitWithFlags(unsigned flags) {
 }
 int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlInit(void) { return nvmlInitWithFlags(0); }
-int nvmlShutdown(void) { READY(); refcount--; return OK; }
+int nvmlShutdown(void) {
+    READY();
+    while (!strcmp(get(-1, "hang", "").s, "shutdown")) usleep(20000);
+    refcount--;
+    return OK;
+}
 const char *nvmlErrorString(int code) { return code ? "Stand-in NVML error" : "Success"; }
 
 int nvmlSystemGetDriverVersion(char *s, unsigned n) { READY(); return copy(s, n, get(-1, "driver", "580.65.06")); }
