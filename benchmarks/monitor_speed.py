@@ -3,13 +3,15 @@
     python3 dev.py bench monitor [--seconds N]
 
 Latency is that of an unrelated request, with 10 clients that each follow memory and utilisation once a second,
-as a ratio to the same server with none. Spells with and without clients alternate.
+as a ratio to the same server before they came. It takes under three minutes, and exits 1 if a target is missed.
 """
 
 import argparse
 import asyncio
 import contextlib
+import gc
 import http.client
+import json
 import multiprocessing
 import random
 import shutil
@@ -18,7 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -26,24 +28,30 @@ from playwright.sync_api import sync_playwright
 from tornado.httpclient import AsyncHTTPClient
 from tornado.websocket import websocket_connect
 
+from ipygpu.monitor import samples
 from ipygpu.monitor.history import DAY, HOUR, History
-from ipygpu.monitor.samples import Sample
-from ipygpu.system.nvml import Gpu
-from tests.support.desk import QUIET
+from ipygpu.monitor.sources import Machine
+from tests.support.desk import QUIET, Desk
 from tests.support.lab import Lab
 from tests.support.servers import TOKEN, Scenario, Server
 from tests.truth import installs
 
 ROOT = Path(__file__).parents[1]
-CLIENTS = 10
+CLIENTS, ROUNDS, CHANGES = 10, 3, 12
 GPUS = "count=8;used_mib=9000;util=80"
 SLOW_MS = 2
+HOLD = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
 
 
 async def ipygpu_client(url):
+    async def get(path):
+        return await AsyncHTTPClient().fetch(f"{url}ipygpu/api/{path}", headers={"Authorization": f"token {TOKEN}"})
+
     for tick in range(10**6):
-        for path in ["sample", *["history?seconds=600"] * (tick % 5 == 0)]:
-            await AsyncHTTPClient().fetch(f"{url}ipygpu/api/{path}", headers={"Authorization": f"token {TOKEN}"})
+        sample = json.loads((await get("sample")).body)
+        assert tick < 2 or (sample["fresh"] and len(sample["devices"]) == 8)
+        if tick % 5 == 0:
+            await get("history?seconds=600")
         await asyncio.sleep(1)
 
 
@@ -56,111 +64,149 @@ async def nvdashboard_client(url):
             assert await socket.read_message()
 
 
-def run_clients(client, url):
+def run_clients(client, url, count):
     async def staggered(index):
-        await asyncio.sleep(index / CLIENTS)
+        await asyncio.sleep(index / count)
         await client(url)
 
     async def everyone():
-        await asyncio.gather(*map(staggered, range(CLIENTS)))
+        await asyncio.gather(*map(staggered, range(count)))
 
     asyncio.run(everyone())
 
 
 @contextlib.contextmanager
-def watched_by(client, server):
-    process = multiprocessing.Process(target=run_clients, args=(client, server.url))
+def watched_by(client, server, count=CLIENTS):
+    process = multiprocessing.get_context("fork").Process(target=run_clients, args=(client, server.url, count))
     process.start()
-    time.sleep(2)
-    yield
-    assert process.is_alive(), "a client failed"
-    process.terminate()
-    process.join()
+    try:
+        time.sleep(2)  # until the last one has had a reading
+        yield
+        assert process.is_alive(), "a client failed"
+    finally:
+        process.kill()
+        process.join()
 
 
 def latencies(server, seconds):
-    connection, found = http.client.HTTPConnection("127.0.0.1", server.port), []
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        began = time.perf_counter()
-        connection.request("GET", "/user/a/api/kernels", headers={"Authorization": f"token {TOKEN}"})
-        connection.getresponse().read()
-        found.append(time.perf_counter() - began)
-        time.sleep(random.uniform(0.005, 0.015))
+    found, deadline = [], time.monotonic() + seconds
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+        while time.monotonic() < deadline:
+            began = time.perf_counter()
+            connection.request("GET", "/user/a/api/kernels", headers={"Authorization": f"token {TOKEN}"})
+            assert connection.getresponse().read() == b"[]"
+            found.append(time.perf_counter() - began)
+            time.sleep(random.uniform(0.005, 0.015))
     return found
 
 
-def compare_latency(lab, scenario, name, client, python, seconds):
-    for slow in (0, SLOW_MS):
-        scenario.set(f"{GPUS};slow_ms={slow}")
-        idle, loaded = [], []
-        for _ in range(3):
-            server = Server(lab, python=python)  # a fresh one, so that "idle" has no sampler running
-            latencies(server, 0.5)
-            idle += latencies(server, seconds)
-            with watched_by(client, server):
-                loaded += latencies(server, seconds)
-            server.stop()
-        ratio, worst = statistics.median(loaded) / statistics.median(idle), statistics.quantiles(loaded, n=100)[98]
+def latency_ratios(lab, scenario, name, client, python, seconds):
+    idle, loaded = [], {0: [], SLOW_MS: []}
+    for _ in range(ROUNDS):
+        scenario.set(GPUS)
+        server = Server(lab, python=python)  # a fresh one, so that "idle" has no sampler running
+        latencies(server, 1)
+        idle += latencies(server, seconds)
+        with watched_by(client, server):
+            for slow, found in loaded.items():
+                scenario.set(f"{GPUS};slow_ms={slow}")
+                found.extend(latencies(server, seconds))
+        server.stop()
+    usual = statistics.median(idle)
+    ratios = [statistics.median(found) / usual for found in loaded.values()]
+    for (slow, found), ratio in zip(loaded.items(), ratios, strict=True):
         print(
-            f"{name:12} NVML call {slow} ms: idle {statistics.median(idle) * 1000:.2f} ms, "
-            f"median ratio {ratio:.2f}, 99th percentile {worst * 1000:.0f} ms"
+            f"{name:12} NVML calls +{slow} ms: median {ratio:.2f} times idle ({usual * 1000:.2f} ms), "
+            f"99th percentile {sorted(found)[len(found) * 99 // 100] * 1000:.0f} ms"
         )
+    return ratios
 
 
-def sampling_cost(lab, scenario, seconds):
-    server = Server(lab)
-    scenario.set(f"{GPUS};procs={server.holder('a.ipynb')[2]}:4000,{server.holder('b.ipynb')[2]}:4000")
-    server.sample()  # one request keeps it sampling for over a minute
-    time.sleep(3)
+def busy_gpus(lab):
+    """Four processes on each GPU. In a variable: the stand-in would open a file a thousand times for each sample."""
+    holders = [lab.start(sys.executable, "-c", HOLD) for _ in range(4)]
+    for holder in holders:
+        holder.stdout.readline()
+    return {"STANDIN": f"{GPUS};procs={','.join(f'{it.pid}:2000' for it in holders)}", "STANDIN_FILE": None}
+
+
+def sampling_cost(lab, gpus, seconds):
+    server = Server(lab, **gpus)
     process = psutil.Process(server.process.pid)
 
     def on_cpu():
-        return sum(
-            int(Path(f"/proc/{process.pid}/task/{it.id}/schedstat").read_text().split()[0]) for it in process.threads()
-        )
+        return sum(int(it.read_text().split()[0]) for it in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
 
-    before = on_cpu()
-    time.sleep(seconds)
-    print(f"whole server while sampling: {(on_cpu() - before) / seconds / 1e7:.2f}% of a core")
+    def percent():
+        before = on_cpu()
+        time.sleep(seconds)
+        return (on_cpu() - before) / seconds / 1e7
+
+    server.holder("train.ipynb")
+    with watched_by(ipygpu_client, server, 1):
+        serving = percent()
+    sampling = percent()  # it goes on for over a minute after the last request
+    assert server.sample()["age"] < 2
     server.stop()
+    print(f"the whole server, of a core: {sampling:.2f}% sampling, {serving:.2f}% when it also serves a sidebar")
+    return sampling
 
 
 def change_to_screen(lab, scenario):
-    server = Server(lab, app="jupyterlab")
-    _, client, pid = server.holder("busy.ipynb")
-    client.execute("while True: pass")
     delays = []
+    scenario.set(GPUS)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
-        page.goto(f"{server.url}lab?token={TOKEN}")
-        page.locator('.lm-TabBar-tab[data-id="ipygpu-sidebar"]').click()
-        for size in range(100, 121):
+        desk = Desk(lab, playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET))
+        _, client, pid = desk.serve().holder("busy.ipynb")
+        client.execute("while True: pass")
+        desk.visit()
+        desk.open_sidebar()
+        desk.sidebar.get_by_text("GPU 7").wait_for()
+        for size in range(100, 100 + CHANGES):
             time.sleep(random.uniform(0, 1))
             scenario.set(f"{GPUS};procs={pid}:{size}")
             began = time.monotonic()
-            page.wait_for_function(f"document.querySelector('#ipygpu-sidebar').textContent.includes('{size} MiB')")
+            desk.page.wait_for_function(f"document.querySelector('#ipygpu-sidebar').textContent.includes('{size} MiB')")
             delays.append(time.monotonic() - began)
-    server.stop()
-    print(f"on screen, in a busy cell: median {statistics.median(delays[1:]):.2f} s, worst {max(delays[1:]):.2f} s")
+    desk.server.stop()
+    print(f"on screen, in a busy cell: median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s")
+    return max(delays)
 
 
-def memory_over_a_day():
-    tracemalloc.start()
-    history, sizes = History(), {}
+def live_a_day():
+    """A sample for each second. To fit in the run, the driver is read and the answers are made for one in 60."""
+    machine, history, sizes = Machine(), History(), []
     for second in range(DAY + 1):
-        history.add(
-            Sample(second, "ok", gpus=tuple(Gpu("0", f"GPU-{it}", "GPU", second, utilization=it) for it in range(8)))
-        )
-        if second in (60, HOUR, DAY):
-            sizes[second] = tracemalloc.get_traced_memory()[0] // 1000
-    tracemalloc.stop()
-    print(f"history in kB, by simulated second: {sizes}")
+        if second % 60 == 0:
+            sample = machine.read(may_wake=True)
+            assert (len(sample.gpus), len(sample.identities)) == (8, 4)
+            json.dumps([samples.to_dict(sample, {}), history.to_dict(second - 120)])
+        history.add(replace(sample, time=second))
+        if second in (HOUR, DAY // 2, DAY):
+            gc.collect()
+            sizes.append(psutil.Process().memory_info().rss)
+    print(json.dumps(sizes))
+
+
+def growth_over_a_day(lab, gpus):
+    done = lab.run(
+        sys.executable, "-c", "import benchmarks.monitor_speed as it; it.live_a_day()", PYTHONPATH=ROOT, **gpus
+    )
+    assert done.returncode == 0, done.stderr
+    sizes = json.loads(done.stdout)
+    print("resident memory after 1, 12 and 24 simulated hours:", ", ".join(f"{it / 1e6:.1f} MB" for it in sizes))
+    return sizes[-1] / sizes[0]
+
+
+def bundle_size(name, folder):
+    size = sum(it.stat().st_size for it in folder.glob("static/*.js")) / 1000
+    print(f"{name:12} bundle: {size:.0f} kB")
+    return size
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3, help="the length of each spell")
+    parser.add_argument("--seconds", type=float, default=2.5, help="the length of each spell")
     seconds = parser.parse_args().seconds
     rival = installs.cached(
         "nvdashboard", lambda it: installs.with_uv(it, None, ["jupyterlab", "jupyterlab-nvdashboard==0.15.0"])
@@ -168,26 +214,22 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         subprocess.run(["sh", ROOT / "tests/standin/build.sh", root / "driver"], check=True)
-        lab = Lab(root, root / "driver/lib")
-        scenario = Scenario(lab)
-        try:
-            compare_latency(lab, scenario, "ipygpu", ipygpu_client, sys.executable, seconds)
-            compare_latency(lab, scenario, "nvdashboard", nvdashboard_client, rival.python, seconds)
-            sampling_cost(lab, scenario, 7 * seconds)
-            change_to_screen(lab, scenario)
-        finally:
-            lab.close()
-    memory_over_a_day()
-    bundles = {
-        "ipygpu": ROOT / "labextension/built",
-        "nvdashboard": rival.prefix / "share/jupyter/labextensions/jupyterlab-nvdashboard",
-    }
-    print(
-        "bundle in kB:",
-        {name: sum(it.stat().st_size for it in top.glob("static/*.js")) // 1000 for name, top in bundles.items()},
-    )
-    print("targets: median ratio at most 1.2, under 1% of a core, on screen within 2 s, flat history, under 70 kB")
+        with contextlib.closing(Lab(root, root / "driver/lib")) as lab:
+            scenario, gpus = Scenario(lab), busy_gpus(lab)
+            ratios = latency_ratios(lab, scenario, "ipygpu", ipygpu_client, sys.executable, seconds)
+            latency_ratios(lab, scenario, "nvdashboard", nvdashboard_client, rival.python, seconds)
+            targets = {
+                "median latency within 1.2 times idle": max(ratios) <= 1.2,
+                "sampling under 1% of a core": sampling_cost(lab, gpus, 4 * seconds) < 1,
+                "on screen within 2 s": change_to_screen(lab, scenario) <= 2,
+                "memory flat, to 1%": growth_over_a_day(lab, gpus) < 1.01,
+                "bundle under 70 kB": bundle_size("ipygpu", ROOT / "labextension/built") < 70,
+            }
+    bundle_size("nvdashboard", rival.prefix / "share/jupyter/labextensions/jupyterlab-nvdashboard")
+    for target, is_met in targets.items():
+        print(f"{'met' if is_met else 'MISSED':7}{target}")
+    return int(not all(targets.values()))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -36,11 +36,18 @@ class _Ring:
                 self.peaks[key] = array("d", [_UNKNOWN]) * self.length
             self.peaks[key][slot] = max(self.peaks[key][slot], value)
 
-    def slots(self, since: float, until: float) -> Iterator[tuple[int, int]]:
-        """(start, slot) for each step that began in the span and was sampled."""
+    def runs(self, since: float, until: float, step: int) -> Iterator[tuple[int, slice]]:
+        """The sampled slots that began in the span, in unbroken runs, each with the start of its `step`."""
+        point = first = end = -1
         for start in range(int(-(-since // self.step) * self.step), int(until), self.step):
             if self.starts[slot := start // self.step % self.length] == start:
-                yield start, slot
+                if slot != end or start >= point + step:
+                    if first >= 0:
+                        yield point, slice(first, end)
+                    point, first = start // step * step, slot
+                end = slot + 1
+        if first >= 0:
+            yield point, slice(first, end)
 
 
 class History:
@@ -63,14 +70,14 @@ class History:
         with self._lock:
             seam = self._end - HOUR
             spans = ((self._coarse, max(since, self._end - DAY, 0), seam), (self._fine, max(since, seam, 0), self._end))
-            points: dict[int, list[tuple[_Ring, int]]] = {}
-            for ring, first, last in spans:
-                for start, slot in ring.slots(first, last):
-                    points.setdefault(start // step * step, []).append((ring, slot))
-            peaks = {
-                key: [max([ring.peaks[key][slot] for ring, slot in point]) for point in points.values()]
-                for key in self._fine.peaks
-            }
+            runs = [(ring, *run) for ring, first, last in spans for run in ring.runs(first, last, step)]
+            points = dict.fromkeys((point for _, point, _ in runs), _UNKNOWN)
+            peaks = {}
+            for key in self._fine.peaks:
+                highest = points.copy()
+                for ring, point, slots in runs:
+                    highest[point] = max(highest[point], *ring.peaks[key][slots])
+                peaks[key] = list(highest.values())
 
         def series(owner: str, names: tuple[str, ...]) -> dict[str, list[float | None]]:
             unknown = [_UNKNOWN] * len(points)

@@ -86,12 +86,10 @@ class Sampler:
     def _run(self) -> None:
         while not self._stopped:
             began, is_active = time.monotonic(), self.is_active
-            self._in_driver_since = began
             if is_active or self._glance:
                 self._take(may_wake=is_active)
             if not is_active:
                 self._rest()
-            self._in_driver_since = None
             if self._on_change:
                 self._on_change()
             with self._wanted:
@@ -104,7 +102,7 @@ class Sampler:
         self._rest()
 
     def _take(self, *, may_wake: bool) -> None:
-        began = time.monotonic()
+        began = self._in_driver_since = time.monotonic()
         try:
             self._source = self._source or (Simulation() if self.demo else Machine())
             sample = self._source.read(may_wake=may_wake)
@@ -113,9 +111,11 @@ class Sampler:
         self.history.add(sample)
         # It lasts until the next is overdue, and a slow driver will be as slow with that one.
         lasts = max(_FRESH_SECONDS, 2 * self.interval) + min(time.monotonic() - began, _STALL_SECONDS)
-        self._latest, self._glance = sample, False
+        self._latest, self._glance, self._in_driver_since = sample, False, None
         self._fresh_span = time.time(), time.time() + lasts
 
     def _rest(self) -> None:
         if self._source:
+            self._in_driver_since = time.monotonic()
             self._source.rest()
+            self._in_driver_since = None
