@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -11,6 +10,7 @@ if TYPE_CHECKING:
 
 _TIMEOUT = 5.0
 _EDGE = 4000
+_LINKS = 8
 
 
 class _Symptom(NamedTuple):
@@ -64,19 +64,25 @@ _SYMPTOMS = (
 )
 
 
-def _messages(error: BaseException | None) -> Iterator[str]:
-    for _ in range(8):
-        if error is None:
-            return
-        # The arguments, where they are text: a user's own __str__ may be slow, or fail.
-        for text in (*error.args, vars(error).get("_message")):
-            if isinstance(text, str):
-                yield text if len(text) < 2 * _EDGE else text[:_EDGE] + text[-_EDGE:]
-        error = error.__cause__ or error.__context__
+def chain(error: BaseException) -> list[BaseException]:
+    """The error, what it was raised from, and the members of a group."""
+    found = [error]
+    for link in found:
+        members = getattr(link, "exceptions", ()) if type(link).__name__ == "ExceptionGroup" else ()
+        for earlier in (link.__cause__ or link.__context__, *members):
+            if earlier is not None and len(found) < _LINKS and not any(earlier is it for it in found):
+                found.append(earlier)
+    return found
+
+
+def text_of(error: BaseException) -> str:
+    # The arguments, where they are text: a user's own __str__ may be slow, or fail.
+    texts = [it for link in chain(error) for it in (*link.args, vars(link).get("_message")) if isinstance(it, str)]
+    return "\n".join(text if len(text) < 2 * _EDGE else text[:_EDGE] + text[-_EDGE:] for text in texts)
 
 
 def explain(error: BaseException) -> Page | None:
-    text = "\n".join(_messages(error))
+    text = text_of(error)
     symptom = next((it for it in _SYMPTOMS if re.search(it.pattern, text)), None)
     return _diagnose(symptom, text) if symptom else None
 

@@ -13,6 +13,7 @@ from traitlets import Bool, Float
 from ipygpu import flags
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.doctor.facts import live
+from ipygpu.holders import failed_cells
 from ipygpu.magics.common import Feature, parse, takes
 from ipygpu.monitor import DEFAULT_QUIET_AFTER
 
@@ -78,10 +79,13 @@ class GpuMagics(Feature):
         with suppress(Exception):
             live.observe()
             error = result.error_in_exec if result else None
+            if result and error is not None:
+                failed_cells.add(result)
             if self.error_notes and isinstance(error, Exception) and not isinstance(error, UsageError):
                 from ipygpu.doctor import error_notes
+                from ipygpu.holders import out_of_memory
 
                 with suppress(KeyboardInterrupt):
-                    if note := error_notes.explain(error):
+                    if note := out_of_memory.explain(error, self.shell) or error_notes.explain(error):
                         with self.screen() as screen:
                             screen.show(note)

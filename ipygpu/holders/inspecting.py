@@ -1,0 +1,45 @@
+"""Reads classes and instances past whatever their authors, or their metaclasses, have overridden."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+_TYPE = vars(type)
+
+
+def bases(cls: type) -> tuple[type, ...]:
+    return _TYPE["__mro__"].__get__(cls)  # type: ignore[no-any-return]
+
+
+def members(cls: type) -> Mapping[str, Any]:
+    return _TYPE["__dict__"].__get__(cls)  # type: ignore[no-any-return]
+
+
+def name_of(cls: type) -> str:
+    return _TYPE["__name__"].__get__(cls)  # type: ignore[no-any-return]
+
+
+def module_of(cls: type) -> str:
+    with suppress(AttributeError):
+        if type(module := _TYPE["__module__"].__get__(cls)) is str:
+            return module
+    return ""
+
+
+def is_a(value: object, cls: type) -> bool:
+    """`isinstance` would ask the object for its `__class__`."""
+    return any(base is cls for base in bases(type(value)))
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """The instance's own dictionary, or an empty one."""
+    for base in bases(type(value)):
+        slot = members(base).get("__dict__")
+        if type(slot) is GetSetDescriptorType or type(slot) is MemberDescriptorType:
+            with suppress(Exception):
+                if type(found := slot.__get__(value)) is dict:
+                    return found
+    return {}

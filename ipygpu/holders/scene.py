@@ -1,0 +1,42 @@
+"""Everything that is known of this process's memory at one moment."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ipygpu.holders import accounts, census, driver, frameworks
+from ipygpu.holders.accounts import Account
+from ipygpu.holders.census import Census
+from ipygpu.holders.model import Pool, Setting
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+
+@dataclass(frozen=True)
+class Scene:
+    census: Census
+    accounts: tuple[Account, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    preallocating: Mapping[str, Setting] = field(default_factory=dict)
+    """The frameworks that take most of a GPU at once, each with the setting that stops it."""
+    reason: str | None = None
+    """Why the driver gave no GPUs."""
+
+    def pools_on(self, account: Account) -> list[Pool]:
+        return [pool for pool in self.pools if pool.device == account.device]
+
+
+def gather(shell: InteractiveShell | None, budget: float, cells: Mapping[str, int] | None = None) -> Scene:
+    found = census.take(shell, budget, cells)
+    reading, pools = driver.read(), frameworks.pools()
+    named: Counter[str] = Counter()
+    for holder in found.holders:
+        named[holder.device] += holder.bytes
+    settings = {name: it for name, framework in frameworks.FRAMEWORKS.items() if (it := framework.preallocation())}
+    drawn = accounts.draw_up(reading, driver.cuda_uuids(), pools, named, os.getpid())
+    return Scene(found, drawn, tuple(pools), settings, reading.reason)
