@@ -17,11 +17,12 @@ ROOT = Path(__file__).parents[1]
 
 
 def install(env, *requirements):
-    """With git alone on PATH, so that a build that needed Node would fail."""
+    """With only git and what its scripts call on PATH, so that a build that needed Node would fail."""
     tools = env.prefix / "tools"
     if not tools.exists():
         tools.mkdir()
-        (tools / "git").symlink_to(needs.program("git"))
+        for name in ("git", "basename", "sed", "uname"):
+            (tools / name).symlink_to(needs.program(name))
     command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", env.python, *requirements]
     subprocess.run(command, env=os.environ | {"PATH": str(tools)}, check=True)
 
@@ -65,6 +66,8 @@ def test_it_upgrades_nothing_in_an_old_environment_and_works_there(lab, env, whe
         "ipywidgets==7.7.1",
         "plotly==5.0.0",
         "nvidia-ml-py==12.550.52",
+        "numpy<2",
+        "protobuf==3.19.6",
     ]
     layouts.asker(env.site, without=["cusolver"])
     install(env, *old)
@@ -81,4 +84,6 @@ def test_it_upgrades_nothing_in_an_old_environment_and_works_there(lab, env, whe
     assert kernel.json("%gpufix")["status"] == "repaired"
     assert kernel.json("%gpufix --save")["status"] == "saved"
     assert "Stand-in GPU" in kernel.run("%gpuwatch --widget").displays[0]["text/html"]
+    assert "a newer panel has taken over" in str(kernel.run("%gpuwatch --no-widget").displays)
+    assert kernel.run("%%capture\nimport time; time.sleep(2.5)").of("update_display_data")
     assert "application/vnd.plotly.v1+json" in kernel.run("import ipygpu; ipygpu.watch().figure()").displays[-1]

@@ -49,3 +49,10 @@ def test_the_check_is_one_click_away_and_the_figure_shows(lab, desk, env):
     desk.page.get_by_role("button", name="Check this kernel").click()
     expect(desk.page.locator(".ipygpu")).to_contain_text("Your terminal finds cuFFT, and this kernel does not.")
     desk.keep("panel-check")
+
+    desk.page.locator(".jp-Cell .cm-content").nth(1).fill("%gpuwatch")
+    desk.page.keyboard.press("Control+Enter")
+    expect(desk.page.locator(".ipygpu-panel").first).to_contain_text("Stopped: a newer panel has taken over.")
+    expect(desk.page.locator(".ipygpu-panel")).to_have_count(2)
+    expect(desk.page.get_by_role("button", name="Check this kernel")).to_have_count(1)
+    expect(desk.page.locator(".ipygpu")).to_contain_text("Your terminal finds cuFFT")

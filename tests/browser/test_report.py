@@ -10,6 +10,8 @@ CONTRAST = """element => {
     const page = document.querySelector('.jp-Notebook');
     return Math.abs(light(getComputedStyle(element).color) - light(getComputedStyle(page).backgroundColor));
 }"""
+# For the README's picture, which has no use for the marks of the active cell.
+NO_CURSOR = ".jp-cell-toolbar, .jp-Collapser { visibility: hidden } .jp-Cell { box-shadow: none !important }"
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
@@ -18,8 +20,10 @@ def test_a_fault_is_shown_and_repaired(lab, make_env, desk, theme):
     layouts.asker(env.site, without=["cusolver"])
     lab.register("ml", env.python)
     desk.serve(theme=theme, PATH=f"{env.prefix}/bin:/usr/bin:/bin")
-    desk.run_notebook(["%load_ext ipygpu\n%gpucheck", "%gpufix"])
     page = desk.page
+    page.set_viewport_size({"width": 1090, "height": 1200})
+    desk.run_notebook(["%load_ext ipygpu\n%gpucheck", "%gpufix"])
+    page.add_style_tag(content=NO_CURSOR)
     broken, repaired = page.locator(".ipygpu").all()
     assert "cuSOLVER is installed, but TensorFlow does not look where it is." in broken.inner_text()
     assert "Repaired. TensorFlow 2.21.0 is ready" in repaired.inner_text()

@@ -122,11 +122,30 @@ def test_the_status_bar_warns_and_a_hidden_tab_asks_nothing(lab, desk):
     expect(status).to_have_text("GPU: 1.0 / 16.0 GiB")
     status.click()
     expect(desk.sidebar).to_be_visible()
+    desk.open_sidebar()  # which now closes it
+    page.wait_for_event("request", lambda request: "passive=1" in request.url)
+
+
+def test_an_old_reading_is_dimmed_until_a_slow_driver_gives_a_new_one(lab, desk):
+    scenario, page = Scenario(lab, "used_mib=1024"), desk.page
+    desk.settings("ipygpu/plugin", statusBarInterval=3600)
+    desk.serve()
+    desk.visit()
+    status = page.locator(".ipygpu-status")
+    expect(status).to_have_text("GPU: 1.0 / 16.0 GiB")
+    page.wait_for_timeout(5000)
+    scenario.set("used_mib=2048;nvmlinit_ms=2000")
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    page.wait_for_function("document.querySelector('.ipygpu-status.ipygpu-old')")
+    expect(status).to_have_text("GPU: 2.0 / 16.0 GiB")
+    expect(status).to_have_css("opacity", "1")
 
 
 def test_the_status_bar_can_be_turned_off_and_the_demo_is_labelled(lab, desk):
-    desk.settings("ipygpu/plugin", showStatusBar=False)
     desk.serve("--GpuMonitor.demo=True", STANDIN_TRACE=1)
+    desk.visit()
+    expect(desk.page.locator(".ipygpu-status")).to_contain_text("Simulated GPU: ")
+    desk.settings("ipygpu/plugin", showStatusBar=False)
     desk.visit()
     desk.open_sidebar()
     expect(desk.sidebar).to_contain_text(re.compile("Simulated: this GPU.*Simulated GPU"))
@@ -153,28 +172,40 @@ def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, desk, theme):
     scenario, server, page = Scenario(lab), desk.serve(theme=theme), desk.page
     train, sweep = (server.holder(name) for name in ("train.ipynb", "learning-rate-sweep-december.ipynb"))
     train[1].execute("import time; time.sleep(300)")
+    common = "util=93;temp=71;power_mw=231000"
+
+    def hold(mib):
+        return f"gpu0.procs={train[2]}:{mib},{sweep[2]}:3100;gpu0.graphics=1:420;gpu0.used_mib={mib + 3800}"
+
+    def resize(width):
+        handle = page.locator("#jp-main-split-panel > .lm-SplitPanel-handle").first.bounding_box()
+        page.mouse.move(handle["x"], 400)
+        page.mouse.down()
+        page.mouse.move(width, 400)
+        page.mouse.up()
+
+    scenario.set(f"{common};{hold(200)}")
     page.set_viewport_size({"width": 1240, "height": 860})
     desk.visit()
     desk.open_sidebar()
-    common = "util=93;temp=71;power_mw=231000"
+    desk.sidebar.get_by_label("History shown").select_option("120")
+    for second in range(30 * desk.keeps_pictures):  # something for the chart to show
+        scenario.set(f"{common};{hold(min(9200, 200 + 900 * second))};util={93 - 60 * (second % 9 == 7)}")
+        page.wait_for_timeout(1000)
+    resize(440)
+    legend = desk.sidebar.locator(".ipygpu-legend").bounding_box()
+    top = desk.sidebar.bounding_box()
+    desk.keep(
+        f"sidebar-{theme}",
+        clip=top | {"x": 0, "width": top["x"] + top["width"], "height": legend["y"] + legend["height"] - top["y"]},
+    )
+
+    others = f"procs={train[2]}:7000;used_mib=7300;gpu2.used_mib=15900;gpu2.procs=4194000:15600;gpu3.throttle=32"
     for count in (1, 8):
-        busy = f"gpu0.procs={train[2]}:9200,{sweep[2]}:3100;gpu0.graphics=1:420;gpu0.used_mib=13000"
-        others = f"procs={train[2]}:7000;used_mib=7300;gpu2.used_mib=15900;gpu2.procs=4194000:15600;gpu3.throttle=32"
-        scenario.set(f"count={count};{common};{busy};{others}")
-        expect(desk.sidebar.locator(".ipygpu-device")).to_have_count(count)
-        expect(desk.sidebar).to_contain_text("desktop")
-        desk.sidebar.get_by_label("History shown").select_option("120")
-        for second in range(28 * (count == 1) if desk.keeps_pictures else 0):  # something for the chart to show
-            scenario.set(
-                f"{common};{busy};gpu0.used_mib={min(13000, 4000 + 900 * second)};util={93 - 60 * (second % 9 == 7)}"
-            )
-            page.wait_for_timeout(1000)
+        scenario.set(f"count={count};{common};{hold(9200)};{others}")
+        expect(desk.sidebar.locator(".ipygpu-device .ipygpu-chart")).to_have_count(count)
+        expect(desk.sidebar).to_contain_text("desktop" if count == 1 else re.compile("nearly full.*slowed by heat"))
         for width in (300, 780):
-            handle = page.locator("#jp-main-split-panel > .lm-SplitPanel-handle").first.bounding_box()
-            page.mouse.move(handle["x"], 400)
-            page.mouse.down()
-            page.mouse.move(width, 400)
-            page.mouse.up()
-            expect(desk.sidebar.locator(".ipygpu-device .ipygpu-chart")).to_have_count(count)
+            resize(width)
             assert desk.sidebar.evaluate("it => it.scrollWidth <= it.clientWidth")
             desk.keep(f"sidebar-{count}-{width}-{theme}")

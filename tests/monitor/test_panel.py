@@ -57,12 +57,17 @@ def test_sampling_goes_on_while_cuda_is_slow_to_say_which_are_visible_and_it_is_
     def devices(reading):
         return [it[reading] for it in kernel.value("ipygpu.watch().to_dict()['devices']")]
 
+    def lasting_children():
+        children = psutil.Process(kernel.pid).children()
+        time.sleep(0.5)
+        return [child for child in children if child.is_running()]
+
     assert devices("visible") == [None, None]
     until(lambda: kernel.value(THREADS) == ["ipygpu-sampler"])
     assert devices("visible") == [None, None]  # a failure does not mean that they are hidden
 
     scenario.set("count=2;cuinit_ms=600000")
-    (child,) = until(psutil.Process(kernel.pid).children)
+    (child,) = until(lasting_children)
     scenario.set("count=2;cuinit_ms=600000;util=7")
     until(lambda: devices("utilization") == [7, 7])
     assert child.is_running()

@@ -129,6 +129,7 @@ def test_busy_time_runs_from_the_start_of_the_cell_whatever_it_prints_and_whenev
             lambda: (it := server.sample()["devices"]) and (it := it[0]["holders"][0])["state"] == state and it
         )
 
+    until(lambda: server.request(route)[1]["execution_state"] == "idle")
     began = time.time()
     client.execute("import time\nwhile True: print(flush=True); time.sleep(0.05)")
     until(lambda: server.request(route)[1]["execution_state"] == "busy")
