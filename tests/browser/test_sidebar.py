@@ -1,9 +1,11 @@
 """The sidebar and the status bar, over the stand-in driver and under a base_url."""
 
 import re
+from contextlib import suppress
 
 import psutil
 import pytest
+from playwright.sync_api import TimeoutError as PageTimeoutError
 from playwright.sync_api import expect
 
 from tests.support import layouts
@@ -14,6 +16,20 @@ pytestmark = pytest.mark.browser
 
 def row(desk, name):
     return desk.sidebar.get_by_role("listitem").filter(has_text=name)
+
+
+def from_palette(page, words, command):
+    """A page that is still loading may miss the shortcut, or take the focus and so close the palette."""
+
+    def attempt():
+        page.keyboard.press("Control+Shift+c")
+        with suppress(PageTimeoutError):
+            page.locator(".lm-CommandPalette-input").fill(words, timeout=5000)
+            page.locator(f'.lm-CommandPalette-item[data-command="{command}"]').click(timeout=5000, no_wait_after=True)
+            return True
+        return False
+
+    until(attempt)
 
 
 def test_notebooks_are_named_followed_opened_and_shut_down(lab, desk):
@@ -71,9 +87,7 @@ def test_checking_a_busy_kernel_that_has_no_ipygpu_and_saving_a_repair(lab, desk
     assert "ml-gpu" in desk.server.request("api/kernelspecs")[1]["kernelspecs"]
     dialog.get_by_role("button", name="Close").click()
 
-    desk.page.keyboard.press("Control+Shift+c")
-    desk.page.keyboard.type("Check This Notebook")
-    desk.page.locator('.lm-CommandPalette-item[data-command="ipygpu:check-notebook"]').click()
+    from_palette(desk.page, "Check This Notebook", "ipygpu:check-notebook")
     expect(dialog).to_contain_text("GPU check: train.ipynb")
 
 
@@ -158,9 +172,7 @@ def test_in_notebook_7(lab, desk):
     scenario.set(f"used_mib=3072;procs={server.holder('train.ipynb')[2]}:3072")
     desk.visit("notebooks/train.ipynb")
     desk.page.locator(".jp-Cell").first.wait_for()
-    desk.page.keyboard.press("Control+Shift+c")
-    desk.page.keyboard.type("Show GPU Memory")
-    desk.page.locator('.lm-CommandPalette-item[data-command="ipygpu:show-sidebar"]').click()
+    from_palette(desk.page, "Show GPU Memory", "ipygpu:show-sidebar")
     expect(row(desk, "train.ipynb")).to_contain_text("3.0 GiB")
     desk.keep("notebook-7")
     desk.sidebar.get_by_role("button", name="Check this notebook").click()
