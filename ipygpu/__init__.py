@@ -7,14 +7,19 @@ from __future__ import annotations
 
 import importlib
 import os
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, TypeVar
 
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.errors import IpygpuError
 from ipygpu.holders import DEFAULT_BUDGET
 from ipygpu.monitor import DEFAULT_QUIET_AFTER
+from ipygpu.profiling import DEFAULT_LOGDIR, DEFAULT_SECONDS, DEFAULT_STEPS
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from contextlib import AbstractContextManager
+
     from IPython.core.interactiveshell import InteractiveShell
 
     from ipygpu.display.findings import Finding, Fix
@@ -24,7 +29,9 @@ if TYPE_CHECKING:
     from ipygpu.holders.ledger import MemoryLedger
     from ipygpu.holders.report import MemoryReport
     from ipygpu.monitor.panel import Panel
+    from ipygpu.profiling.result import Profile
 
+_T = TypeVar("_T")
 __version__ = "0.1.0"
 __all__ = [
     "Finding",
@@ -35,12 +42,17 @@ __all__ = [
     "MemoryLedger",
     "MemoryReport",
     "Panel",
+    "Profile",
     "Repair",
     "Report",
     "check",
     "check_kernels",
     "fix",
+    "load_profile",
     "memory",
+    "profile",
+    "step",
+    "steps",
     "watch",
 ]
 
@@ -53,6 +65,7 @@ _CLASSES = {
     "MemoryLedger": "holders.ledger",
     "MemoryReport": "holders.report",
     "Panel": "monitor.panel",
+    "Profile": "profiling.result",
     "Repair": "doctor.repair.result",
     "Report": "doctor.report",
 }
@@ -133,6 +146,42 @@ def memory(*, free: bool = False, budget: float = DEFAULT_BUDGET) -> MemoryRepor
     from ipygpu.holders import looking
 
     return looking.look(looking.running_shell(), budget, free=free)
+
+
+def profile(
+    *,
+    framework: str | None = None,
+    steps: int = DEFAULT_STEPS,
+    seconds: float = DEFAULT_SECONDS,
+    logdir: str | os.PathLike[str] = DEFAULT_LOGDIR,
+) -> AbstractContextManager[Profile]:
+    """Capture a `with` block with its framework's own profiler. The profile is filled when the block ends.
+
+    The capture stops after `steps` steady steps or `seconds`, and the block runs on; 0 lifts a bound. It is kept
+    in a new folder under `logdir`. Raises IpygpuError if nothing could be captured.
+    """
+    from ipygpu.profiling import capture, recording
+
+    return capture.block(capture.Capture(framework, recording.Bounds(steps, seconds), logdir), sys._getframe(1))
+
+
+def step() -> None:
+    """Call it once in a loop's body to mark the steps of a capture. Outside one, it does nothing."""
+    if capture := sys.modules.get("ipygpu.profiling.capture"):
+        capture.step()
+
+
+def steps(batches: Iterable[_T]) -> Iterator[_T]:
+    """Yield the batches and, during a capture, mark each as a step and the wait for it as input."""
+    capture = sys.modules.get("ipygpu.profiling.capture")
+    yield from capture.steps(batches) if capture else batches
+
+
+def load_profile(path: str | os.PathLike[str]) -> Profile:
+    """Open an `.xplane.pb`, a trace from PyTorch, or the newest capture under a folder. It needs no framework."""
+    from ipygpu.profiling import result
+
+    return result.load(path)
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:

@@ -24,6 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose, options in (
         ("check", "say why a Python or a kernel can't use the GPU", flags.CHECK),
         ("fix", "save a new kernel that starts repaired", flags.FIX),
+        ("profile", "say why the code in a profiler's capture is slow", flags.PROFILE),
     ):
         command = commands.add_parser(name, help=purpose, description=purpose, epilog=_STATUSES, allow_abbrev=False)
         for flag, settings in options.items():
@@ -36,6 +37,9 @@ def _run(options: argparse.Namespace) -> bool:
     if options.command == "check":
         result = flags.check(options, DEFAULT_TIMEOUT, Terminal())
         return result.verdict != "error" and (result.gpu_usable or not options.require_gpu)
+    if options.command == "profile":
+        flags.profile(options, Terminal())
+        return True
     options.save |= not options.undo  # mending this short-lived process would help nobody
     report = flags.fix(options, DEFAULT_TIMEOUT, Terminal()).report
     return report is None or report.verdict != "error"

@@ -69,6 +69,22 @@ WATCH: Flags = {
         "help": "use ipywidgets, or live HTML (default: by the front end)",
     },
 }
+_CAPTURE = "an .xplane.pb, a .json or .json.gz from PyTorch, or a folder with captures, of which the newest opens"
+PROFILE: Flags = {
+    "path": {"metavar": "PATH", "help": _CAPTURE},
+    "--json": _COMMON["--json"],
+    "--html": {**_SWITCH, "help": "print a web page that needs no server"},
+}
+PROFILE_MAGIC: Flags = {
+    "path": {"metavar": "PATH", "nargs": "?", "help": _CAPTURE},
+    "--framework": {"choices": FRAMEWORK_NAMES, "help": "whose profiler to use (default: the one that the cell uses)"},
+    "--steps": {"type": int, "metavar": "N", "help": "stop after this many steady steps (default: 20; 0 for no bound)"},
+    "--seconds": {"type": float, "metavar": "S", "help": "stop after this long (default: 5; 0 for no bound)"},
+    "--logdir": {"metavar": "FOLDER", "help": "where to keep the capture (default: gpu-profiles)"},
+    "--tensorboard": {**_SWITCH, "help": "show the capture in TensorBoard too"},
+    "--json": _COMMON["--json"],
+    "-o --output": {**_SWITCH, "help": "return the result"},
+}
 
 
 def check(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) -> Report | KernelSurvey:
@@ -108,6 +124,24 @@ def fix(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) 
     )
     _present(result, flags, screen)
     return result
+
+
+def profile(flags: argparse.Namespace, screen: Terminal) -> None:
+    from ipygpu.profiling import result
+
+    if flags.json and flags.html:
+        raise IpygpuError("Choose either --json or --html.")
+    found = result.load(flags.path, screen.progress)
+    if flags.json:
+        print(json.dumps(found.to_dict(), indent=2))
+    elif flags.html:
+        head = (
+            '<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark"><title>ipygpu</title>'
+        )
+        page = f'{head}<body style="font:14px sans-serif;margin:2em">{found.to_html()}'
+        print(page.encode("ascii", "xmlcharrefreplace").decode())  # right in any terminal's encoding
+    else:
+        screen.show(found._page())
 
 
 def _options(flags: argparse.Namespace, timeout: float) -> Options:

@@ -16,11 +16,11 @@ _COMMON_NAMES = {"root", "user", "localhost", "gpu", "cuda", "nvidia", "jupyter"
 
 
 def render(page: Page) -> str:
-    page = for_display(map_text(page, _redactor()))
+    page = for_display(map_text(page, redactor()))
     return "\n\n".join(filter(None, _blocks(page))) + "\n"
 
 
-def _redactor() -> Callable[[str], str]:
+def redactor() -> Callable[[str], str]:
     home, host = os.path.expanduser("~"), platform.node()
     users = {os.path.basename(home), os.environ.get("JUPYTERHUB_USER", "")}
     with suppress(KeyError, OSError):  # a container's user may have no name
@@ -50,6 +50,7 @@ def _redactor() -> Callable[[str], str]:
 def _blocks(page: Page) -> Iterator[str]:
     yield f"**{_mark(page.headline)}**"
     yield _escape(page.subject)
+    yield "\n".join(f"- {_escape(share.text)}" for share in page.shares)
     yield "\n".join(f"- {_mark(step)}" for step in page.steps)
     for code in page.code:
         yield _escape(code.title)

@@ -21,7 +21,7 @@ SYMBOLS: dict[str, str] = {
 }
 
 T = TypeVar("T")
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,15 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Share:
+    """One part of a bar that adds up to 1."""
+
+    text: str
+    size: float
+    colour: str
+
+
+@dataclass(frozen=True)
 class Page:
     headline: Mark
     subject: str = ""
@@ -58,6 +67,7 @@ class Page:
     details: tuple[Table, ...] = ()
     expanded: bool = False
     """Whether the details, and the evidence for mere notes, are open from the start."""
+    shares: tuple[Share, ...] = ()
 
 
 def evidence_rows(finding: Finding) -> list[tuple[str, str]]:
@@ -76,7 +86,11 @@ def for_display(page: Page) -> Page:
     if home:
         at_home = re.compile(rf"(?<![\w./-]){re.escape(home)}(?![\w.-])")
         page = map_text(page, lambda text: at_home.sub("~", text), skip=("commands", "lines"))
-    return map_text(page, lambda text: _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text))
+    return map_text(page, printable)
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def map_text(value: T, change: Callable[[str], str], skip: tuple[str, ...] = ()) -> T:
@@ -87,7 +101,7 @@ def map_text(value: T, change: Callable[[str], str], skip: tuple[str, ...] = ())
     elif isinstance(value, tuple):
         result = tuple(map_text(item, change, skip) for item in value)
     elif is_dataclass(value) and not isinstance(value, type):
-        kept = {"status", "severity", *skip, *(["code"] if isinstance(value, Finding) else [])}
+        kept = {"status", "severity", "colour", *skip, *(["code"] if isinstance(value, Finding) else [])}
         names = [field.name for field in fields(value) if field.name not in kept]
         result = replace(value, **{name: map_text(getattr(value, name), change, skip) for name in names})
     return result  # type: ignore[no-any-return]

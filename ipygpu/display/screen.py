@@ -68,3 +68,8 @@ class Notebook:
             self._handle.update(bundle, raw=True)
         else:
             self._handle = display(bundle, raw=True, display_id=updatable or None)
+
+
+def current() -> Notebook | Terminal:
+    ipython = sys.modules.get("IPython")
+    return Notebook() if ipython and hasattr(ipython.get_ipython(), "kernel") else Terminal()

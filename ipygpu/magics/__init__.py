@@ -7,8 +7,9 @@ from IPython.core.interactiveshell import InteractiveShell
 from ipygpu.magics.common import Feature
 from ipygpu.magics.core import GpuMagics
 from ipygpu.magics.memory import MemoryMagics
+from ipygpu.magics.profile import ProfileMagics
 
-_FEATURES: tuple[type[Feature], ...] = (GpuMagics, MemoryMagics)
+_FEATURES: tuple[type[Feature], ...] = (GpuMagics, MemoryMagics, ProfileMagics)
 
 
 def load(shell: InteractiveShell) -> None:

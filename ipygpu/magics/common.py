@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import ast
+import itertools
 import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from IPython.core import magic_arguments
@@ -58,38 +60,51 @@ class Feature(Magics):
     @contextmanager
     def screen(self) -> Iterator[Notebook | Terminal]:
         """Where to show a result. Within it, an error of ours or an interrupt has no traceback."""
-        from ipygpu.display.screen import Notebook, Terminal
+        from ipygpu.display.screen import current
 
-        screen = Notebook() if hasattr(self.shell, "kernel") else Terminal()
+        screen = current()
         try:
             yield screen
         except (IpygpuError, KeyboardInterrupt) as error:
             screen.clear()
             raise UsageError(str(error) or "Interrupted.") from None
 
-    def compile_body(self, cell: str) -> Callable[[], object]:
-        """A function that runs a cell magic's body and gives its last value.
-
-        `run_cell` would swallow an error, and "Run All" would then go on to the next cell.
-        """
+    def compile_body(self, cell: str, first: Callable[[ast.stmt], bool] = lambda statement: False) -> Body:
+        """The leading statements for which `first` holds are left to `Body.run_first`."""
         __tracebackhide__ = True
-        shell = self.shell
+        return Body(self.shell, cell, first)
+
+
+class Body:
+    """A cell magic's body. `run_cell` would swallow an error, and "Run All" would then go on to the next cell."""
+
+    def __init__(self, shell: InteractiveShell, cell: str, first: Callable[[ast.stmt], bool]) -> None:
+        __tracebackhide__ = True
+        self._namespaces = shell.user_global_ns, shell.user_ns
         compiler: Any = shell.compile  # it takes trees too, which its annotations deny
         source = shell.transform_cell(cell)
-        name = shell.compile.cache(source, shell.execution_count)
-        tree = shell.transform_ast(shell.compile.ast_parse(source, filename=name))
-        last = tree.body[-1] if tree.body else None
-        value = None
-        if isinstance(last, ast.Expr):
+        name = compiler.cache(source, shell.execution_count)
+        statements = shell.transform_ast(compiler.ast_parse(source, filename=name)).body
+        value = ast.copy_location(ast.Constant(None), ast.parse("0").body[0])
+        if statements and isinstance(last := statements[-1], ast.Expr):
             rest = source.split("\n")[(last.end_lineno or 1) - 1].encode()[last.end_col_offset :]
             if not rest.lstrip().startswith(b";"):
-                tree.body.pop()
-                value = compiler(ast.Expression(last.value), name, "eval")
-        statements = compiler(tree, name, "exec")
+                value = statements.pop().value
+        leading = len(list(itertools.takewhile(first, statements)))
+        if leading == len(statements) and isinstance(value, ast.Constant):
+            leading = 0  # they are the work itself, as in `import train`
+        parts = statements[:leading], statements[leading:]
+        self.codes: tuple[CodeType, ...] = (
+            *(compiler(ast.Module(part, []), name, "exec") for part in parts),
+            compiler(ast.Expression(value), name, "eval"),
+        )
 
-        def run() -> object:
-            __tracebackhide__ = True
-            exec(statements, shell.user_global_ns, shell.user_ns)
-            return eval(value, shell.user_global_ns, shell.user_ns) if value else None
+    def run_first(self) -> None:
+        __tracebackhide__ = True
+        exec(self.codes[0], *self._namespaces)
 
-        return run
+    def __call__(self) -> object:
+        """Run the rest, and give the last value."""
+        __tracebackhide__ = True
+        exec(self.codes[1], *self._namespaces)
+        return eval(self.codes[2], *self._namespaces)

@@ -2,3 +2,8 @@
 
 DEFAULT_STEPS = 20
 DEFAULT_SECONDS = 5.0
+DEFAULT_LOGDIR = "gpu-profiles"
+
+# Annotations that the recorders write and the readers know. Saved captures hold them, so they never change.
+INPUT_MARK = "ipygpu: next batch"
+UNFINISHED_MARK = "ipygpu: unfinished step"

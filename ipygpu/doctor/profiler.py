@@ -1,0 +1,55 @@
+"""What a capture asks of the doctor: will the GPU be in it, and if not, why?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ipygpu.display.findings import Finding
+from ipygpu.doctor.checking import Examiner
+from ipygpu.doctor.facts.gather import Options
+from ipygpu.doctor.facts.subjects import Subject, from_python, this_process
+from ipygpu.doctor.model import Facts
+from ipygpu.doctor.rules import advice, judge
+from ipygpu.doctor.rules.trials import cupti_refusal
+from ipygpu.system.children import Children
+
+_TIMEOUT = 5.0
+_cleared: dict[str, Facts] = {}
+
+
+def glance(framework: str | None = None, subject: Subject | None = None) -> Facts:
+    """A quick look, at this process by default, which starts no shell."""
+    with Children() as children:
+        options = Options(framework, shell=False, timeout=_TIMEOUT, neighbours=False)
+        return Examiner(options, children).facts(subject or this_process())
+
+
+def obstacle(framework: str) -> Finding | None:
+    """The reason that CUPTI would not load. Once there is none, it is not looked for again."""
+    if framework in _cleared:
+        return None
+    facts = glance(framework)
+    install = facts.installs.get(framework)
+    lookups = (install.lookups if install else None) or ()
+    if any(lookup.role == "profiler" and not lookup.ok for lookup in lookups):
+        findings = judge(facts).findings
+        if not any(finding.code == "no-gpu" for finding in findings):
+            about_cupti = [it for it in findings if "cupti" in " ".join((it.title, *it.evidence)).lower()]
+            if about_cupti:
+                return about_cupti[0]
+    _cleared[framework] = facts
+    return None
+
+
+def explain(framework: str, complaints: Sequence[str]) -> Finding | None:
+    """Why a capture that was just taken has no GPU events, where the doctor can tell."""
+    facts = _cleared.get(framework)
+    if facts is None:
+        return None
+    blockers = [it for it in judge(facts).findings if it.severity == "error" or it.code == "no-gpu"]
+    return cupti_refusal(facts, framework, "\n".join(complaints)) or next(iter(blockers), None)
+
+
+def install_command(packages: Sequence[str], python: str | None = None) -> str:
+    """For this environment or another. It pins the frameworks that are there."""
+    return advice.install(glance(subject=from_python(python) if python else None), packages)

@@ -1,0 +1,112 @@
+"""`%%gpuprofile` and `%gpuprofile`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from IPython.core.error import UsageError
+from IPython.core.magic import line_cell_magic, magics_class
+from traitlets import Float, Int, Unicode
+
+from ipygpu import flags
+from ipygpu.magics.common import Feature, parse, takes
+from ipygpu.profiling import DEFAULT_LOGDIR, DEFAULT_SECONDS, DEFAULT_STEPS
+
+if TYPE_CHECKING:
+    from ipygpu.profiling.capture import Capture
+    from ipygpu.profiling.result import Profile
+
+
+@magics_class
+class ProfileMagics(Feature):
+    steps = Int(DEFAULT_STEPS, min=0, help="Steady steps to capture, unless --steps is given.").tag(config=True)
+    seconds = Float(DEFAULT_SECONDS, min=0, help="Seconds to capture, unless --seconds is given.").tag(config=True)
+    logdir = Unicode(DEFAULT_LOGDIR, help="Where captures are kept, unless --logdir is given.").tag(config=True)
+    _last: Profile | None = None
+
+    @takes(flags.PROFILE_MAGIC)
+    @line_cell_magic
+    def gpuprofile(self, line: str, cell: str | None = None) -> object:
+        """Capture a cell with its framework's own profiler, and say why it is slow.
+
+        The cell runs once, to its end. Only its first steps or seconds are captured. As a line magic, it opens
+        the capture at PATH or, with no PATH, the last one.
+        """
+        __tracebackhide__ = True
+        options = parse(ProfileMagics.gpuprofile, line)
+        if cell is None:
+            self._open(options)
+            return self._last if options.output else None
+        if options.path:
+            raise UsageError("A cell's capture takes no PATH. To choose its folder, use --logdir.")
+        value = self._capture(options, cell)
+        return self._last if options.output else value
+
+    def _open(self, options: argparse.Namespace) -> None:
+        from ipygpu.profiling import result
+
+        if (options.framework, options.steps, options.seconds, options.logdir) != (None,) * 4:
+            raise UsageError(
+                "--framework, --steps, --seconds and --logdir are for capturing a cell, with %%gpuprofile."
+            )
+        is_on_screen = self._last is not None and not options.path
+        if not is_on_screen:
+            with self.screen() as screen:
+                self._last = result.load(options.path or self.logdir, screen.progress)
+                screen.clear()
+        self._present(options, summary=not (is_on_screen and options.tensorboard))
+
+    def _capture(self, options: argparse.Namespace, cell: str) -> object:
+        __tracebackhide__ = True
+        from ipygpu.profiling import detection
+        from ipygpu.profiling.capture import Capture
+        from ipygpu.profiling.recording import Bounds
+
+        body = self.compile_body(cell, first=detection.is_set_up)
+        with self.screen():
+            bounds = Bounds(
+                self.steps if options.steps is None else options.steps,
+                self.seconds if options.seconds is None else options.seconds,
+            )
+            capture = Capture(options.framework, bounds, options.logdir or self.logdir)
+        body.run_first()
+        with self.screen():
+            capture.start(body.codes, self.shell.user_ns)
+        try:
+            value = body()
+        except BaseException:
+            capture.finish(failed=True)
+            with suppress(UsageError):  # the cell's own error is the one that matters
+                self._read(capture)
+                options.output = False  # a failed cell returns nothing, so the result is shown here
+                self._present(options, summary=True)
+            raise
+        capture.finish(failed=False)
+        self._read(capture)
+        self._present(options, summary=True)
+        return value
+
+    def _read(self, capture: Capture) -> None:
+        with self.screen() as screen:
+            capture.read(screen.progress)
+            screen.clear()
+        self._last = capture.profile
+
+    def _present(self, options: argparse.Namespace, *, summary: bool) -> None:
+        profile = self._last
+        assert profile
+        with self.screen():
+            if options.json:
+                print(json.dumps(profile.to_dict(), indent=2))
+            elif summary and not options.output:
+                profile._show(hint=not options.tensorboard)
+            if options.tensorboard:
+                profile.tensorboard()
+
+    def close(self) -> None:
+        if server := sys.modules.get("ipygpu.profiling.viewer.server"):
+            server.close()

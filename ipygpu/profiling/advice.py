@@ -1,0 +1,276 @@
+"""The analysis in words: the bottleneck in a sentence, and what to do about it in this framework."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ipygpu.display import words
+from ipygpu.display.findings import Finding, Fix
+from ipygpu.profiling.analysis import Analysis, Bottleneck
+from ipygpu.profiling.notes import Notes
+from ipygpu.profiling.trace import Kind, Trace
+
+_WORKING = 0.1
+_SHORT_KERNEL_NS = 30_000
+# By topic, then framework. Keras takes its backend's.
+_FIXES: dict[str, dict[str | None, Fix]] = {
+    "input": {
+        "tensorflow": Fix(
+            "Prepare batches in parallel and ahead of time. If they fit in memory, add .cache() after the costly part. "
+            "Python code in the pipeline (py_function, a generator) runs one call at a time.",
+            ("dataset = dataset.map(prepare, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)",),
+        ),
+        "torch": Fix(
+            "Load batches in more worker processes, up to one for each free core. If they are all busy, make each "
+            "sample cheaper: decode and resize once, ahead of time.",
+            ("DataLoader(dataset, batch_size, num_workers=4, persistent_workers=True, pin_memory=True)",),
+        ),
+        None: Fix(
+            "Prepare the next batch while this one is computed: in worker processes, or with a prefetching loader."
+        ),
+    },
+    "transfer": {
+        "tensorflow": Fix("Send less: keep images as uint8 until they are on the GPU, and avoid .numpy() in the loop."),
+        "torch": Fix(
+            "Pin the batches so that copies overlap with work, and avoid .cpu() and .item() in the loop.",
+            ("DataLoader(..., pin_memory=True)", "batch = batch.to('cuda', non_blocking=True)"),
+        ),
+        None: Fix("Put data that is reused on the device once, and fetch results outside the loop."),
+    },
+    "recompile": {
+        "tensorflow": Fix(
+            "Give every step the same shapes (pad, or batch with drop_remainder=True), pass tensors in place of Python "
+            "numbers, and make each tf.function once, outside the loop."
+        ),
+        "torch": Fix(
+            "Give every step the same shapes, or compile with dynamic=True. TORCH_LOGS=recompiles names the cause."
+        ),
+        None: Fix(
+            "Give every step the same shapes and static arguments, and call jax.jit only once. To see why:",
+            ("jax.config.update('jax_explain_cache_misses', True)",),
+        ),
+    },
+    "compile": {None: Fix("This is paid once. Run the cell again, with the same model, to profile the steady work.")},
+    "launches": {
+        "tensorflow": Fix(
+            "Give it more work for each Python call: a larger batch, @tf.function round a custom step, or for Keras:",
+            ("model.compile(..., steps_per_execution=32, jit_compile=True)",),
+        ),
+        "torch": Fix(
+            "Give it more work for each Python call: a larger batch, no .item() or print in the loop, or:",
+            ("model = torch.compile(model, mode='reduce-overhead')",),
+        ),
+        None: Fix("Put the whole step under jax.jit, use a larger batch, and don't read results in the loop."),
+    },
+    "device": {
+        "tensorflow": Fix(
+            "Only less arithmetic or a faster GPU will help. Try mixed precision, before building the model:",
+            ("keras.mixed_precision.set_global_policy('mixed_float16')",),
+        ),
+        "torch": Fix(
+            "Only less arithmetic or a faster GPU will help. Try torch.compile, or mixed precision:",
+            ("with torch.autocast('cuda', dtype=torch.bfloat16): ...",),
+        ),
+        None: Fix(
+            "Only less arithmetic or a faster GPU will help. Try bfloat16 for the kernels at the top of the list."
+        ),
+    },
+    "cpu": {None: Fix("A GPU would help most. Otherwise, start with the operations at the top of the list.")},
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """Everything that is known of one capture."""
+
+    path: Path
+    trace: Trace
+    analysis: Analysis
+    notes: Notes | None
+    cause: Finding | None = None
+    """Why the GPU is absent, where the doctor could tell."""
+
+    @property
+    def framework(self) -> str | None:
+        return self.notes.framework if self.notes else self.trace.framework
+
+    @property
+    def misses_gpu(self) -> bool:
+        if self.analysis.devices:
+            return False
+        if self.notes:
+            return self.notes.used_gpu
+        launched = any(kind == Kind.LAUNCH for _, kind in self.trace.ops)
+        return launched or any("cupti" in line.lower() for line in self.trace.complaints)
+
+    @property
+    def bottleneck(self) -> Bottleneck:
+        return self.analysis.bottleneck(misses_gpu=self.misses_gpu)
+
+    @property
+    def threads(self) -> tuple[float, ...]:
+        return self.notes.threads if self.notes and self.notes.threads else self.analysis.threads
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def duration(nanoseconds: float) -> str:
+    value, unit = next(
+        ((nanoseconds / size, name) for size, name in ((1e9, "s"), (1e6, "ms")) if nanoseconds >= size),
+        (nanoseconds / 1e3, "µs"),
+    )
+    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def short(name: str) -> str:
+    """Kernels' names run to thousands of characters, mostly of template arguments."""
+    name = re.sub(r"^void |\(anonymous namespace\)::", "", name[:400])
+    return name if len(name) <= 72 else name[:71] + "…"
+
+
+def summary(case: Case) -> str:
+    analysis, bottleneck = case.analysis, case.bottleneck
+    whole = "each step" if analysis.steps else "the capture"
+    if bottleneck == "unknown":
+        return (
+            "The capture has no GPU events, so the bottleneck is unknown."
+            if case.misses_gpu
+            else "The capture holds no work."
+        )
+    share = percent(analysis.share(bottleneck))
+    if bottleneck != "host":
+        return {
+            "input": f"{share} of {whole} waits for input.",
+            "transfer": f"{share} of {whole} goes on copies to and from the GPU.",
+            "compile": f"{share} of {whole} goes on tracing and compiling.",
+            "device": f"The GPU is the limit: it computes for {share} of {whole}.",
+        }[bottleneck]
+    if analysis.devices:
+        return (
+            f"The GPU waits for the CPU: it is idle for {percent(1 - analysis.share('device', 'transfer'))} of {whole}."
+        )
+    if _computes(analysis):
+        return f"The CPU is the limit: it computes for {share} of {whole}."
+    return f"{percent(analysis.share('other'))} of {whole} goes on Python and other work between operations."
+
+
+def _computes(analysis: Analysis) -> bool:
+    return analysis.share("host") >= analysis.share("other")
+
+
+def findings(case: Case) -> tuple[Finding, ...]:
+    return (*_absent_gpu(case), *_bottleneck(case), *_limits(case))
+
+
+def _bottleneck(case: Case) -> Iterator[Finding]:
+    if case.bottleneck == "unknown":
+        return
+    topic, title, evidence = _explanation(case)
+    fixes = _FIXES[topic]
+    if cpu := cpu_use(case):
+        evidence.append(f"CPU: {cpu}")
+    yield Finding(
+        f"{case.bottleneck}-bound",
+        "warning",
+        title,
+        tuple(evidence),
+        fixes.get(case.framework, fixes[None]),
+        case.framework,
+    )
+
+
+def _explanation(case: Case) -> tuple[str, str, list[str]]:
+    analysis, steps = case.analysis, case.analysis.steps
+
+    def longest(label: str, *kinds: Kind) -> list[str]:
+        return [f"{label}: {short(op.name)}, {duration(op.time)}" for op in analysis.top_ops if op.kind in kinds][:1]
+
+    if case.bottleneck == "input":
+        waited = duration(analysis.parts["input"] / (steps.count if steps else 1))
+        evidence = [f"waiting: {waited}{' a step' * bool(steps)}", *longest("slowest stage", Kind.PIPELINE)]
+        if any("_SingleProcess" in op.name for op in analysis.top_ops):
+            evidence.append("loader: num_workers is 0, so the training thread loads each batch itself")
+        return "input", "The input pipeline can't keep up.", evidence
+    if case.bottleneck == "transfer":
+        return "transfer", "Copies hold up the GPU.", longest("longest", Kind.TRANSFER)
+    if case.bottleneck == "compile":
+        evidence = [f"compiling: {duration(analysis.compile_time)} in all"]
+        if steps and steps.compiling > 1:
+            return "recompile", f"It compiles again in {steps.compiling} of {steps.count} steps.", evidence
+        return "compile", "The capture is mostly warm-up.", evidence
+    if case.bottleneck == "device":
+        return "device", "The GPU is kept busy.", longest("top kernel", Kind.KERNEL)
+    if not analysis.devices and _computes(analysis):
+        return "cpu", "The arithmetic runs on the CPU.", longest("top operation", Kind.OP)
+    kernels, busy = sum(it.kernel_count for it in analysis.devices), sum(it.busy for it in analysis.devices)
+    evidence = [f"kernels: {kernels:,}, of {duration(busy / kernels)} on average"] if kernels else []
+    is_small = kernels and busy / kernels < _SHORT_KERNEL_NS
+    title = (
+        "The kernels are so small that launching them takes longer than running them."
+        if is_small
+        else "Python is slower than the work that it asks for."
+    )
+    return "launches", title, [*evidence, *longest("top on the CPU", Kind.OP, Kind.LAUNCH)]
+
+
+def cpu_use(case: Case) -> str | None:
+    """The answer to "why is my CPU at 30%?"."""
+    notes, threads = case.notes, case.threads
+    working = sum(share >= _WORKING for share in threads)
+    who = (
+        f"{words.count(working, 'thread')} worked, the busiest for {percent(threads[0])} of the time"
+        if working
+        else "no thread worked for even a tenth of the time"
+    )
+    if notes is None or notes.cores is None or notes.cores_used is None:
+        return f"by the trace, {who}" if threads else None
+    used, cores = min(notes.cores_used, notes.cores), max(notes.cores, 0.01)
+    if used > 0.85 * cores:
+        why = "The cores are full, so more threads won't help."
+    elif working and threads[0] > 0.8:
+        why = "A thread can fill only one core, and the other cores wait for it."
+    elif case.bottleneck == "device":
+        why = "They wait for the GPU, as they should."
+    elif case.bottleneck == "input" and used < 0.7:
+        why = "So the input waits for something else, such as a disk or the network."
+    else:
+        why = "The threads take turns, or other programs have the cores."
+    return f"{used:.1f} of {cores:.3g} cores in use ({percent(used / cores)}); {who}. {why}"
+
+
+def _absent_gpu(case: Case) -> Iterator[Finding]:
+    if case.analysis.devices:
+        return
+    said = tuple(f"profiler: {line[:300]}" for line in case.trace.complaints[:3])
+    cause = case.cause
+    why = (f"cause: {cause.title}", *cause.evidence) if cause else ()
+    if case.misses_gpu:
+        fix = cause.fix if cause else Fix("If the code ran on the GPU, CUPTI failed. %gpucheck --run says why.")
+        title = "A GPU was in use, but the capture has no GPU events."
+        yield Finding("no-gpu-events", "error", title, (*why, *said), fix, case.framework)
+    else:
+        has_none = cause is not None and cause.code == "no-gpu"
+        title = f"This is a profile of the CPU: {'there is no GPU here' if has_none else 'no GPU did any work'}."
+        fix = cause.fix if cause else Fix("If you expected one to, %gpucheck says whether this kernel can use it.")
+        yield Finding("cpu-only", "info", title, (*why, *said) or ("GPU events: none",), fix, case.framework)
+
+
+def _limits(case: Case) -> Iterator[Finding]:
+    if case.analysis.devices and case.trace.complaints:
+        said = tuple(f"profiler: {line[:300]}" for line in case.trace.complaints[:3])
+        fix = Fix("Treat the figures as lower bounds. A shorter capture drops fewer events.")
+        yield Finding("capture-incomplete", "warning", "The capture may lack some events.", said, fix, case.framework)
+    if case.analysis.steps is None:
+        is_unbounded = case.framework == "torch" and case.notes and not case.notes.is_bounded
+        title = "No steps were marked, so the capture is unbounded." if is_unbounded else "No steps were marked."
+        evidence = ("effect: the figures are for the whole capture, warm-up included",)
+        fix = Fix(
+            "For a loop of your own, write one of these:",
+            ("for batch in ipygpu.steps(batches): ...", "ipygpu.step()  # once in the loop's body"),
+        )
+        yield Finding("no-steps", "info", title, evidence, fix, case.framework)

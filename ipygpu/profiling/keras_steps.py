@@ -1,0 +1,70 @@
+"""Step marks for Keras's `fit`, on any backend, with no callback in the user's code."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+
+class Marks(Protocol):
+    def begin(self, source: str, *, fetching: bool = False) -> None: ...
+    def fetched(self) -> None: ...
+    def end(self, source: str, *, is_finished: bool = True) -> None: ...
+
+
+def hook(marks: Marks, *, fetches_between_batches: bool) -> Callable[[], None]:
+    """Returns the undo. TensorFlow fetches a batch within the step, and the other backends before it."""
+    is_fetching = False
+
+    def before_batch() -> None:
+        nonlocal is_fetching
+        if is_fetching:
+            marks.fetched()
+        else:
+            marks.begin("keras")
+        is_fetching = False
+
+    def after_batch() -> None:
+        nonlocal is_fetching
+        marks.end("keras")
+        is_fetching = fetches_between_batches
+        if is_fetching:
+            marks.begin("keras", fetching=True)
+
+    def after_epoch() -> None:
+        nonlocal is_fetching
+        is_fetching = False
+        marks.end("keras", is_finished=False)
+
+    undo = ExitStack()
+    lists = {sys.modules[name].callbacks.CallbackList for name in ("keras", "tf_keras") if name in sys.modules}
+    for callbacks in lists:
+        _wrap(undo, callbacks, "on_train_batch_begin", before=before_batch)
+        _wrap(undo, callbacks, "on_train_batch_end", after=after_batch)
+        for name in ("on_epoch_begin", "on_test_begin", "on_epoch_end"):
+            _wrap(undo, callbacks, name, before=after_epoch)
+    return undo.close
+
+
+def _wrap(
+    undo: ExitStack,
+    owner: type,
+    name: str,
+    before: Callable[[], None] = lambda: None,
+    after: Callable[[], None] = lambda: None,
+) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        before()
+        result = original(*arguments, **keywords)
+        after()
+        return result
+
+    undo.callback(setattr, owner, name, original)
+    setattr(owner, name, wrapper)

@@ -1,0 +1,39 @@
+"""Each framework's own profiler, behind one protocol. A recorder's module imports its framework."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+EndStep = Callable[[bool], None]
+"""Ends a step's annotation. It is told whether the step ran to its end."""
+
+
+class AlreadyRunningError(Exception):
+    """Someone else has started this framework's profiler."""
+
+
+class Recorder(Protocol):
+    stops_from_any_thread: bool
+
+    def start(self, folder: Path, *, gpu: bool) -> None: ...
+
+    def stop(self) -> None:
+        """Wait for the work that was launched, then write the capture under the folder."""
+
+    def begin_step(self, number: int) -> EndStep: ...
+
+    def annotate(self, name: str) -> AbstractContextManager[object]: ...
+
+    def watch_optimizers(self, on_step: Callable[[], None]) -> Callable[[], None]:
+        """Call `on_step` as each training step ends, where the framework can tell. Returns the undo."""
+
+    def uses_gpu(self) -> bool: ...
+
+
+def recorder_for(framework: str) -> Recorder:
+    recorder: Recorder = importlib.import_module(f"{__name__}.{framework}").Recorder()
+    return recorder

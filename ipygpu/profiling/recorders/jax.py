@@ -1,0 +1,62 @@
+"""JAX's profiler."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
+
+jax = importlib.import_module("jax")
+
+
+class Recorder:
+    stops_from_any_thread = True
+
+    def start(self, folder: Path, *, gpu: bool) -> None:
+        options = {}
+        if hasattr(jax.profiler, "ProfileOptions"):
+            options["profiler_options"] = jax.profiler.ProfileOptions()
+            options["profiler_options"].python_tracer_level = 0  # it slows every Python call
+        try:
+            jax.profiler.start_trace(str(folder), **options)
+        except RuntimeError as error:
+            if "already been started" in str(error) or "Another profil" in str(error):
+                raise AlreadyRunningError("jax.profiler.stop_trace()") from None
+            raise
+
+    def stop(self) -> None:
+        try:
+            for array in jax.live_arrays():
+                with suppress(Exception):  # it was donated, or its computation failed
+                    array.block_until_ready()
+        finally:
+            try:
+                jax.profiler.stop_trace()
+            except BaseException:
+                # After a failed write JAX believes that it is still tracing, and would refuse every later capture.
+                importlib.import_module("jax._src.profiler")._profile_state.reset()
+                raise
+
+    def begin_step(self, number: int) -> EndStep:
+        annotation = jax.profiler.TraceAnnotation("train")
+        annotation.__enter__()
+
+        def end(is_finished: bool) -> None:
+            if is_finished:
+                annotation.set_metadata(step_num=number, _r=1)  # these make it a step for TensorBoard
+            annotation.__exit__(None, None, None)
+
+        return end
+
+    def annotate(self, name: str) -> AbstractContextManager[object]:
+        annotation: AbstractContextManager[object] = jax.profiler.TraceAnnotation(name)
+        return annotation
+
+    def watch_optimizers(self, on_step: Callable[[], None]) -> Callable[[], None]:
+        return lambda: None  # inside a jitted function, Python does not see them run
+
+    def uses_gpu(self) -> bool:
+        return bool(jax.default_backend() == "gpu")

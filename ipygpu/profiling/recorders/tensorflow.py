@@ -1,0 +1,54 @@
+"""TensorFlow's profiler."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from ipygpu.doctor.frameworks.common import peek
+from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
+
+tf = importlib.import_module("tensorflow")
+
+
+class Recorder:
+    stops_from_any_thread = True
+
+    def start(self, folder: Path, *, gpu: bool) -> None:
+        # At level 0 it does not try to load CUPTI, which it tries only once in a process.
+        options = tf.profiler.experimental.ProfilerOptions(device_tracer_level=int(gpu))
+        try:
+            tf.profiler.experimental.start(str(folder), options)
+        except tf.errors.AlreadyExistsError:
+            raise AlreadyRunningError("tf.profiler.experimental.stop()") from None
+
+    def stop(self) -> None:
+        try:
+            if self.uses_gpu() and hasattr(tf.test.experimental, "sync_devices") and tf.executing_eagerly():
+                tf.test.experimental.sync_devices()
+        finally:
+            tf.profiler.experimental.stop()
+
+    def begin_step(self, number: int) -> EndStep:
+        annotation = tf.profiler.experimental.Trace("train")
+
+        def end(is_finished: bool) -> None:
+            if is_finished:
+                annotation.set_metadata(step_num=number, _r=1)  # these make it a step for TensorBoard
+            annotation.__exit__(None, None, None)
+
+        return end
+
+    def annotate(self, name: str) -> AbstractContextManager[object]:
+        annotation: AbstractContextManager[object] = tf.profiler.experimental.Trace(name)
+        return annotation
+
+    def watch_optimizers(self, on_step: Callable[[], None]) -> Callable[[], None]:
+        return lambda: None  # inside a tf.function, Python does not see them run
+
+    def uses_gpu(self) -> bool:
+        # Asking TensorFlow itself would start its runtime.
+        devices = peek("tensorflow.python.eager.context", "_context", "_logical_devices")
+        return isinstance(devices, list) and any(device.device_type == "GPU" for device in devices)

@@ -1,0 +1,79 @@
+"""PyTorch's profiler."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from ipygpu.profiling import UNFINISHED_MARK
+from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
+
+torch = importlib.import_module("torch")
+
+
+class Recorder:
+    stops_from_any_thread = False
+
+    def start(self, folder: Path, *, gpu: bool) -> None:
+        if torch.autograd._profiler_enabled():
+            raise AlreadyRunningError("its stop()")
+        activities = torch.profiler.supported_activities() if gpu else [torch.profiler.ProfilerActivity.CPU]
+        self._session = folder / "plugins" / "profile" / time.strftime("%Y_%m_%d_%H_%M_%S")
+        self._profiler = torch.profiler.profile(activities=activities, profile_memory=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*clears events at the end of each cycle")
+            self._profiler.start()
+
+    def stop(self) -> None:
+        self._profiler.stop()  # it waits for the GPU itself
+        self._session.mkdir(parents=True)
+        self._profiler.export_chrome_trace(os.fspath(self._session / f"{platform.node() or 'host'}.pt.trace.json"))
+        del self._profiler
+
+    def begin_step(self, number: int) -> EndStep:
+        annotation = self.annotate(f"ProfilerStep#{number}")
+        annotation.__enter__()
+
+        def end(is_finished: bool) -> None:
+            if not is_finished:
+                with self.annotate(UNFINISHED_MARK):
+                    pass
+            annotation.__exit__(None, None, None)
+
+        return end
+
+    def annotate(self, name: str) -> AbstractContextManager[object]:
+        annotation: AbstractContextManager[object] = torch.profiler.record_function(name)
+        return annotation
+
+    def watch_optimizers(self, on_step: Callable[[], None]) -> Callable[[], None]:
+        register = getattr(importlib.import_module("torch.optim.optimizer"), "register_optimizer_step_post_hook", None)
+        if register is None:  # before PyTorch 2
+            return lambda: None
+        leader: int | None = None
+        since_leader: set[int] = set()
+        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+
+        def after_step(optimizer: object, *_: object) -> None:
+            """A GAN has two optimizers and one step. The first leads, until another steps twice without it."""
+            nonlocal leader
+            if is_compiling():
+                return
+            if leader in (None, id(optimizer)) or id(optimizer) in since_leader:
+                leader = id(optimizer)
+                since_leader.clear()
+                on_step()
+            else:
+                since_leader.add(id(optimizer))
+
+        undo: Callable[[], None] = register(after_step).remove
+        return undo
+
+    def uses_gpu(self) -> bool:
+        return bool(torch.cuda.is_initialized())

@@ -1,0 +1,170 @@
+"""One run of a framework's profiler: its folder, its step marks, and the bounds that end it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import shutil
+import threading
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ipygpu.display import words
+from ipygpu.errors import IpygpuError
+from ipygpu.profiling import INPUT_MARK, usage
+from ipygpu.profiling.notes import Ending, Notes
+from ipygpu.profiling.recorders import AlreadyRunningError, EndStep, Recorder
+from ipygpu.profiling.usage import Usage
+
+_LEAST_ROOM = 2**20
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Both count from the end of the first step, which is warm-up. 0 is no bound."""
+
+    steps: int
+    seconds: float
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.steps, int) and self.steps >= 0):
+            raise IpygpuError("The number of steps must be a whole number, or 0 for no bound.")
+        if not (isinstance(self.seconds, int | float) and 0 <= self.seconds < math.inf):
+            raise IpygpuError("The seconds must be a number, or 0 for no bound.")
+
+
+def prepare(logdir: Path) -> None:
+    try:
+        logdir.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(logdir).free
+    except OSError as error:
+        raise IpygpuError(f"Captures can't be kept in {logdir}: {error.strerror}. Name another logdir.") from None
+    if free < _LEAST_ROOM:
+        raise IpygpuError(f"The disk that holds {logdir} is full ({words.size(free)} free). Name another logdir.")
+
+
+def _new_folder(logdir: Path) -> Path:
+    prepare(logdir)
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    for number in itertools.count(1):
+        folder = logdir / (stamp if number == 1 else f"{stamp}_{number}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise IpygpuError(f"Captures can't be kept in {logdir}: {error.strerror}. Name another logdir.") from None
+    return folder
+
+
+class Recording:
+    def __init__(self, framework: str, recorder: Recorder, logdir: Path, bounds: Bounds, *, gpu: bool) -> None:
+        self._framework, self._recorder, self._bounds = framework, recorder, bounds
+        self._lock = threading.RLock()
+        self._timer: threading.Timer | None = None
+        self._end_step: EndStep | None = None
+        self._fetching = ExitStack()
+        self._finished = 0
+        self.has_marks = False
+        self.notes: Notes | None = None
+        """Set once it has stopped."""
+        self.failure: Exception | None = None
+        self.folder = _new_folder(logdir)
+        self._usage = Usage()
+        try:
+            recorder.start(self.folder, gpu=gpu)
+        except Exception as error:
+            with suppress(OSError):
+                self.folder.rmdir()
+            if isinstance(error, AlreadyRunningError):
+                raise IpygpuError(f"A profiler is already running in this process. End it with {error}.") from None
+            raise IpygpuError(f"The profiler could not start: {error}") from error
+        self._counting_from = time.monotonic()
+        self._set_timer(bounds.seconds)
+
+    def begin_step(self, *, fetching: bool) -> None:
+        with self._lock:
+            self._close_step(is_finished=False)
+            if self.notes:
+                return
+            if not self.has_marks:
+                self.has_marks = True
+                self._set_timer(0)  # warm-up may take any time
+            self._end_step = self._recorder.begin_step(self._finished)
+            if fetching:
+                self._fetching.enter_context(self._recorder.annotate(INPUT_MARK))
+
+    def fetched(self) -> None:
+        self._fetching.close()
+
+    def end_step(self, *, is_finished: bool) -> None:
+        with self._lock:
+            counts = is_finished and self._end_step is not None and not self.notes
+            self._close_step(is_finished=is_finished)
+            if counts:
+                self._count_step()
+
+    def _close_step(self, *, is_finished: bool) -> None:
+        end, self._end_step = self._end_step, None
+        self._fetching.close()
+        if end:
+            end(is_finished)
+
+    def _count_step(self) -> None:
+        self._finished += 1
+        elapsed, bounds = time.monotonic() - self._counting_from, self._bounds
+        if self._finished == 1:
+            self._usage, self._counting_from = Usage(), time.monotonic()
+            # The marks stop it between steps. The timer is for when they cease, so it allows for slow steps.
+            self._set_timer(bounds.seconds and bounds.seconds + 2 * elapsed)
+        elif 0 < bounds.steps < self._finished:
+            self.stop("steps")
+        elif 0 < bounds.seconds <= elapsed:
+            self.stop("seconds")
+
+    def _set_timer(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if seconds and self._recorder.stops_from_any_thread:
+            self._timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._on_time)
+            self._timer.name, self._timer.daemon = "ipygpu-capture", True
+            self._timer.start()
+
+    def _on_time(self) -> None:
+        with self._lock:
+            if self._timer is threading.current_thread():
+                self.stop("seconds")
+
+    def stop(self, ended_by: Ending) -> None:
+        """It raises nothing, because it can be called from inside the user's training loop."""
+        with self._lock:
+            if self.notes:
+                return
+            can_end = bool(self._timer and self._bounds.seconds) or (
+                self.has_marks and any(vars(self._bounds).values())
+            )
+            self._set_timer(0)
+            self.notes = Notes(self._framework, ended_by, can_end)
+            try:
+                try:
+                    used, threads = Usage().since(self._usage)
+                finally:
+                    self._recorder.stop()
+                self.notes = Notes(
+                    self._framework, ended_by, can_end, self._recorder.uses_gpu(), usage.cores(), used, threads
+                )
+            except Exception as error:  # noqa: BLE001 - reported when the cell ends
+                self.failure = error
+
+    @property
+    def is_disk_full(self) -> bool:
+        return os.path.isdir(self.folder) and shutil.disk_usage(self.folder).free < _LEAST_ROOM
+
+    def why_unwritten(self, detail: object) -> IpygpuError:
+        reason = "the disk is full. Name another logdir, or capture fewer steps." if self.is_disk_full else detail
+        return IpygpuError(f"The capture could not be written to {self.folder}: {reason}")

@@ -1,0 +1,89 @@
+"""This process's one TensorBoard: a child that is told what to show through a pipe, and ends when it closes."""
+
+from __future__ import annotations
+
+import atexit
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ipygpu.doctor import profiler
+from ipygpu.errors import IpygpuError
+
+_ANSWER_SECONDS = 120
+_child: _Child | None = None
+
+
+class _Child:
+    def __init__(self) -> None:
+        missing = [name for name in ("tensorboard", "xprof") if importlib.util.find_spec(name) is None]
+        if missing:
+            command = profiler.install_command(missing)
+            raise IpygpuError(
+                f"This needs {' and '.join(missing)}. To install, leaving your frameworks as they are:\n  {command}"
+            )
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the child
+        self.process = subprocess.Popen(
+            [sys.executable, os.path.join(os.path.dirname(__file__), "host_tensorboard.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            start_new_session=True,  # or interrupting the kernel would end it
+        )
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        assert self.process.stdin
+        assert self.process.stdout
+        deadline = threading.Timer(_ANSWER_SECONDS, self.process.kill)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            with suppress(OSError):
+                print(json.dumps(request), file=self.process.stdin, flush=True)
+            # An interrupt leaves the answer to an earlier request in the pipe.
+            while line := self.process.stdout.readline():
+                answer: dict[str, Any] = json.loads(line)
+                if answer["id"] == request["id"]:
+                    return answer
+        finally:
+            deadline.cancel()
+        self.process.wait()
+        self._log.seek(0)
+        last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        raise IpygpuError(f"TensorBoard did not start: {last or 'it gave no answer'}. %gpucheck may say why.")
+
+    def close(self) -> None:
+        for stream in (self.process.stdin, self.process.stdout, self._log):
+            with suppress(OSError):
+                stream and stream.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+
+
+def offer(capture: Path, seconds: float | None) -> tuple[int, str]:
+    """(port, ticket). The ticket admits one browser within `seconds` or, with None, whoever has it."""
+    global _child  # noqa: PLW0603 - one server is shared by all captures
+    if _child is None or _child.process.poll() is not None:
+        close()
+        importlib.invalidate_caches()
+        _child = _Child()
+    answer = _child.ask({"id": os.urandom(8).hex(), "capture": str(capture), "seconds": seconds})
+    if "error" in answer:
+        raise IpygpuError(f"TensorBoard can't show {capture}: {answer['error']}")
+    return answer["port"], answer["ticket"]
+
+
+@atexit.register
+def close() -> None:
+    global _child
+    child, _child = _child, None
+    if child:
+        child.close()

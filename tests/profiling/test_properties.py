@@ -1,0 +1,113 @@
+"""The interval arithmetic and the readers against plain, slow answers."""
+
+import gzip
+import json
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import ipygpu
+from ipygpu.profiling import intervals
+from tests.support.captures import kineto, span, torch_steps, xplane
+
+quick = settings(
+    derandomize=True, database=None, deadline=None, max_examples=80, suppress_health_check=list(HealthCheck)
+)
+pairs = st.lists(
+    st.tuples(st.integers(-20, 60), st.integers(0, 25)).map(lambda it: (it[0], it[0] + it[1])), max_size=14
+)
+
+
+def moments(some):
+    return {moment for start, end in some for moment in range(start, end)}
+
+
+def columns(some):
+    return np.array(some, np.int64).reshape(-1, 2).T
+
+
+def nested(some):
+    kept = []
+    for a, b in some:
+        if not any(a < c < b < d or c < a < d < b for c, d in kept):
+            kept.append((a, b))
+    return kept
+
+
+@quick
+@given(pairs, pairs)
+def test_union_and_overlap_count_each_moment_once(first, second):
+    spans = intervals.of(first)
+    assert moments(zip(*spans, strict=True)) == moments(first)
+    assert (spans.starts[1:] > spans.ends[:-1]).all()
+    assert spans.total == len(moments(first))
+    assert intervals.overlap(spans, intervals.of(second)) == len(moments(first) & moments(second))
+    assert intervals.joined(spans, intervals.of(second)).total == len(moments(first + second))
+
+
+@quick
+@given(pairs)
+def test_self_times_add_up_however_events_overlap(some):
+    starts, ends, _ = intervals.innermost(*columns(some))
+    assert (ends - starts).sum() == len(moments(some))
+    assert moments(zip(starts, ends, strict=True)) == moments(some)
+
+
+@quick
+@given(pairs.map(nested))
+def test_each_moment_belongs_to_the_innermost_event(some):
+    for start, end, owner in zip(*intervals.innermost(*columns(some)), strict=True):
+        for moment in range(start, end):
+            assert owner == min((b - a, -index, index) for index, (a, b) in enumerate(some) if a <= moment < b)[2]
+
+
+@quick
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["a", "<b>", "é"]), st.integers(0, 90), st.integers(0, 30), st.booleans()), min_size=1
+    )
+)
+def test_both_readers_find_the_same_device_work(load, kernels):
+    streams = {f"Stream #{it}": [kernel[:3] for kernel in kernels if kernel[3] == it] for it in (False, True)}
+    repeats = {"XLA Ops": [kernel[:3] for kernel in kernels]}
+    events = [span("kernel", name, start, length, int(stream), device=0) for name, start, length, stream in kernels]
+    times = Counter()
+    for name, _, length, _ in kernels:
+        times[name] += length
+    for content in (xplane({"/device:GPU:0": streams | repeats}), gzip.compress(kineto(events))):
+        found = load(content).to_dict()
+        [device] = found["devices"]
+        assert device["busy_ms"] == len(moments((start, start + length) for _, start, length, _ in kernels)) / 1000
+        assert device["kernel_count"] == len(kernels)
+        assert {op["name"]: round(op["self_ms"] * 1000) for op in found["top_ops"]} == dict(times)
+        assert sum(found["breakdown"].values()) == pytest.approx(1) or found["bottleneck"] == "unknown"
+
+
+WHOLE = [
+    kineto(torch_steps(2, waiting=100, computing=300)),
+    xplane(
+        {
+            "/host:CPU": {
+                "python": [("train", 0, 50, {"step_num": 1}), ("a:MatMul", 5, 9), ("k", 1, 1, {"correlation_id": 3})]
+            },
+            "/device:GPU:0": {
+                "Stream #1": [("k", 9, 70, {"correlation_id": 3}), ("MemcpyH2D", 2, 3, {"memcpy_details": "size:4"})]
+            },
+        }
+    ),
+]
+
+
+@settings(quick, max_examples=250)
+@given(st.sampled_from(WHOLE), st.data())
+def test_a_damaged_file_gives_a_result_or_a_clear_error(load, whole, data):
+    place = data.draw(st.integers(0, len(whole) - 1))
+    damaged = whole[:place] + data.draw(st.binary(max_size=4)) + whole[place + data.draw(st.integers(0, 3)) :]
+    with suppress(ipygpu.IpygpuError):
+        profile = load(damaged)
+        assert json.loads(json.dumps(profile.to_dict(), allow_nan=False))["schema"] == 1
+        assert profile.to_html()
