@@ -35,9 +35,10 @@ def set_variable(framework: str, setting: Setting) -> Fix:
     title = FRAMEWORKS[framework].TITLE
     text = f"It is not too late. Run this before {title} does any work:"
     if setting.is_late:
-        why = "It was set after" if setting.was_missed else "It is too late to set now that"
-        when = "had started" if setting.was_missed else "has started"
-        text = f"{why} {title} {when}. Restart the kernel, and put this in the first cell, before the imports:"
+        why = f"It is too late for the setting below, because {title} has started."
+        if setting.was_missed:
+            why = f"The setting below was made too late, after {title} had started."
+        text = f"{why} Restart the kernel, and put this in the first cell, before the imports:"
     return Fix(text, (f"%env {setting.variable}={setting.value}",))
 
 

@@ -62,7 +62,9 @@ def size(number_of_bytes: int) -> str:
 def diagnose(failure: Failure, scene: Scene) -> Finding | None:
     """None for a disguise on a GPU that is not full."""
     case = _case(failure, scene)
-    if failure.disguise and not _is_full(case.failure):
+    # One array that is too large fails to be copied, and leaves the GPU as empty as it was.
+    is_failed_copy = case.pool is not None and not failure.is_outside_pool
+    if failure.disguise and not (is_failed_copy or _is_full(case.failure)):
         return None
     cause = _host_cause(case) if failure.device == HOST else _gpu_cause(case)
     return Finding(cause.code, "error", cause.title, tuple(_evidence(case, cause)), cause.fix, case.failure.framework)
@@ -116,13 +118,13 @@ def _gpu_cause(case: _Case) -> _Cause:
         title = f"One request, for {size(asked)}, is larger than the whole GPU."
         fix = Fix("Check the shapes in the failing line for a broadcast or a batch that is larger than you meant.")
         return _Cause("gpu-too-small", 0, title, fix)
-    if limited := _limit(case):
-        return limited
     # A desktop's 200 MiB would "explain" any small request, so a cause has to be a real share of the card.
     least = total // 10 if total else 256 * MIB
     causes = [
         it for it in (_others(case), _hidden(case), *_reserves(case), _fragments(case)) if it and it.size >= least
     ]
+    if limited := _limit(case):  # the card has room, so only what is inside the allocator can be in the way
+        return next((it for it in causes if it.code == "hidden-holders" and it.size >= asked), limited)
     if causes and sum(cause.size for cause in causes) >= asked - (failure.free or 0):
         return max(causes, key=lambda cause: cause.size)
     if total is None or (failure.in_use is None and not case.account.is_ours):
@@ -161,14 +163,21 @@ def _others(case: _Case) -> _Cause | None:
             held = failure.total - failure.free - own
     if held <= 0:
         return None
+    then = ""
+    if case.pool and not FRAMEWORKS[case.pool.framework].RETURNS_MEMORY:
+        then = f" Then restart this kernel, because {case.who} sized its reserve when it started."
     if not processes:
-        fix = Fix("Shut down the notebooks that you are not using. nvidia-smi, outside any container, lists them all.")
+        fix = Fix(
+            f"Shut down the notebooks that you are not using. nvidia-smi, outside any container, lists all.{then}"
+        )
         return _Cause("other-process", held, f"Other processes hold about {size(held)} of this GPU.", fix)
     first = processes[0]
     title = f"Other processes hold {size(held)} of this GPU."
     if first.bytes is not None and first.bytes >= held / 2:
         title = f"Another process holds {size(first.bytes)} of this GPU: {first.name}."
-    return _Cause("other-process", held, title, Fix(f"Shut down {first.name} if it is yours, or use another GPU."))
+    return _Cause(
+        "other-process", held, title, Fix(f"Shut down {first.name} if it is yours, or use another GPU.{then}")
+    )
 
 
 def _hidden(case: _Case) -> _Cause | None:
@@ -222,7 +231,10 @@ def _host_cause(case: _Case) -> _Cause:
 def _evidence(case: _Case, cause: _Cause) -> Iterator[str]:
     failure = case.failure
     if failure.disguise:
-        yield f'error: "{failure.disguise}" on a full GPU means that memory ran out'
+        meaning = "on a full GPU usually means that memory ran out"
+        if not failure.is_outside_pool:
+            meaning = "means that an array found no room on the GPU, as when a whole data set is passed at once"
+        yield f'error: "{failure.disguise}" {meaning}'
     if failure.asked is not None:
         yield f"asked for: {size(failure.asked)}"
     if failure.total is not None:

@@ -25,9 +25,11 @@ class Measurement:
         self._shell, self._budget = shell, budget
         self._before = census.take(shell, budget)
         self._watch = meters.Watch()
+        self._watch.begin()
 
     def finish(self) -> CellUsage:
         usages = self._watch.finish()
+        self._watch.close()
         after = census.take(self._shell, self._budget)
         if self._before.unfinished or after.unfinished:  # two partial searches would differ by chance
             return CellUsage(usages, None)

@@ -30,8 +30,16 @@ def module_of(cls: type) -> str:
 
 
 def is_a(value: object, cls: type) -> bool:
-    """`isinstance` would ask the object for its `__class__`."""
-    return any(base is cls for base in bases(type(value)))
+    """`isinstance` would ask the object for its `__class__`. `cls` is a built-in class."""
+    return issubclass(type(value), cls)
+
+
+def is_empty(value: Any) -> bool:
+    """Whether it is a list, dictionary or set with nothing in it."""
+    for cls in (dict, list, set):
+        if issubclass(type(value), cls):
+            return not cls.__len__(value)
+    return False
 
 
 def attributes(value: object) -> dict[str, Any]:

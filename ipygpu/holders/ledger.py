@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 GROWING_RUNS = 3
 """The first run makes the cell's variables, and during the second the old ones are still alive."""
 _ROWS = 20
-_CODE_LENGTH = 36
+_CODE_LENGTH = 50
 
 
 @dataclass(frozen=True)

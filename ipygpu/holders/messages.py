@@ -53,7 +53,6 @@ def read(text: str, raised_by: str | None = None) -> Failure | None:
     if asked := _size(text, _XLA_HOST):
         return Failure(raised_by or "jax", HOST, asked)
     if match := re.search(_IN_POOL, text):
-        # The first also follows other failed copies, so it needs a full GPU to count.
         return Failure("tensorflow", disguise=match[0] if match[0].startswith("Dst") else None)
     if re.search(_OUTSIDE_POOL, text):
         return Failure(raised_by, is_outside_pool=True)

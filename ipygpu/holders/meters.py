@@ -49,18 +49,30 @@ def title(meter: Meter) -> str:
 
 
 class Watch:
-    """A counter that rises during the run gives the run's exact peak. Below an older peak, only samples can."""
+    """A counter that rises during a run gives the run's exact peak. Below an older peak, only samples can.
+
+    One thread serves every run, and sleeps between them: starting one would take longer than a short cell.
+    """
 
     def __init__(self) -> None:
-        self._before = _levels()
-        self._highest = {meter: level.now for meter, level in self._before.items()}
-        self._done = threading.Event()
+        self._before: dict[Meter, _Level] = {}
+        self._highest: dict[Meter, int] = {}
+        self._running, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True, name="ipygpu-peak")
         self._thread.start()
 
-    def finish(self) -> tuple[Usage, ...]:
-        self._done.set()
+    def begin(self) -> None:
+        self._before = _levels()
+        self._highest = {meter: level.now for meter, level in self._before.items()}
+        self._running.set()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._running.set()
         self._thread.join(1)
+
+    def finish(self) -> tuple[Usage, ...]:
+        self._running.clear()
         usages = []
         for meter, level in _levels().items():
             before = self._before.get(meter, _Level(0, 0))  # an allocator that began during the run
@@ -73,9 +85,10 @@ class Watch:
         return tuple(usages)
 
     def _sample(self) -> None:
-        while not self._done.wait(INTERVAL):
+        while self._running.wait() and not self._closed.wait(INTERVAL):
+            highest = self._highest  # a slow reading must not land in the next run
             for meter, level in _levels().items():
-                self._highest[meter] = max(self._highest.get(meter, 0), level.now)
+                highest[meter] = max(highest.get(meter, 0), level.now)
 
 
 def resident() -> int | None:

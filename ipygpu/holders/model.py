@@ -41,6 +41,10 @@ class Kind:
     """A name that says more than the path to the object does."""
 
 
+OPAQUE = Kind("container", parts=lambda _: ())
+"""For a class that holds no tensor, and leads to a great many other objects."""
+
+
 @dataclass(frozen=True)
 class Pool:
     """One framework's allocator on one GPU."""
@@ -81,5 +85,5 @@ class Failure:
     is_outside_pool: bool = False
     """CUDA or one of its libraries asked, which can't use what an allocator has reserved."""
     disguise: str | None = None
-    """The words of an error that means this only when the GPU is full."""
+    """The words of an error that does not say so, and counts only if the GPU's state bears it out."""
     is_old_format: bool = False

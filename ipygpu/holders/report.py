@@ -43,7 +43,10 @@ class MemoryReport(Showable):
             tensors = f"Tensors take {'at least ' * bool(self.unfinished)}{total} of RAM{self._largest(HOST)}."
         if not self.devices:
             return tensors
-        return f"This kernel has no tensors on a GPU. {tensors}" if in_ram else tensors
+        fullest = max(self.devices, key=lambda account: account.bytes_of("process"))
+        others = fullest.bytes_of("process")
+        rivals = f" Other processes hold {size(others)} of {fullest.title}." if others else ""
+        return (f"This kernel has no tensors on a GPU. {tensors}" if in_ram else tensors) + rivals
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -108,7 +111,7 @@ class MemoryReport(Showable):
     def _page(self) -> Page:
         has_warning = self.unfinished or any(finding.severity == "warning" for finding in self.findings)
         return Page(
-            Mark("warning" if has_warning else "ok" if self.freed else "info", self.summary),
+            Mark("ok" if self.freed else "warning" if has_warning else "info", self.summary),
             steps=tuple(self._steps()),
             findings=self.findings,
             tables=tuple(self._tables()),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Collection, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ipygpu.holders import failed_cells
+from ipygpu.holders.inspecting import attributes, is_a
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -42,6 +44,13 @@ def fences(shell: InteractiveShell | None) -> list[object]:
     if shell is None:
         return [vars(sys.modules["__main__"])]
     return [shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, _history(shell)]
+
+
+def packages(shell: InteractiveShell | None) -> set[str]:
+    """Those that the user imported, and not those that only another package did."""
+    values = list((shell.user_ns if shell else vars(sys.modules["__main__"])).values())
+    names = (attributes(value).get("__name__") for value in values if is_a(value, ModuleType))
+    return {name.partition(".")[0] for name in names if type(name) is str}
 
 
 def _history(shell: Any) -> dict[int, object]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ipygpu.holders import accounts, census, driver, frameworks
+from ipygpu.holders import accounts, census, driver, frameworks, roots
 from ipygpu.holders.accounts import Account
 from ipygpu.holders.census import Census
 from ipygpu.holders.model import Pool, Setting
@@ -38,5 +38,7 @@ def gather(shell: InteractiveShell | None, budget: float, cells: Mapping[str, in
     for holder in found.holders:
         named[holder.device] += holder.bytes
     settings = {name: it for name, framework in frameworks.FRAMEWORKS.items() if (it := framework.preallocation())}
+    wanted = roots.packages(shell)  # TensorFlow imports JAX, which is then never started
+    settings = {name: setting for name, setting in settings.items() if setting.is_late or name in wanted}
     drawn = accounts.draw_up(reading, driver.cuda_uuids(), pools, named, os.getpid())
     return Scene(found, drawn, tuple(pools), settings, reading.reason)

@@ -78,6 +78,10 @@ def _rows(holder: Holder) -> Iterator[tuple[str, str, str]]:
     if holder.shared_with:
         what += f"; shared with {some(holder.shared_with, 2)}"
     yield holder.name, size(holder.bytes), what
+    if list(holder.roles) == ["tensors"]:
+        if not is_plain:
+            yield "└ largest" if holder.count > 1 else "└", size(first.bytes), f"{first.name}: {_form(first)}"
+        return
     for role, total in () if is_plain else holder.roles.items():
         largest = next(tensor for tensor in holder.largest if tensor.role == role)
         example = f"{largest.name}: {_form(largest)}"

@@ -7,8 +7,8 @@ from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from ipygpu.display import screen
 from ipygpu.display.page import Mark, Page
-from ipygpu.display.screen import Notebook, Terminal
 from ipygpu.holders.ledger import Entry, MemoryLedger, growth
 from ipygpu.holders.meters import Watch
 
@@ -48,7 +48,8 @@ class _Tracker:
     def __init__(self, shell: InteractiveShell) -> None:
         self.entries: deque[Entry] = deque(maxlen=_KEPT)
         self._shell = shell
-        self._running: tuple[str, Watch] | None = None
+        self._watch = Watch()
+        self._running: str | None = None
         self._warned: set[str] = set()
         self._identities = self._read_identities()
         self._cells: dict[str, int] = {}
@@ -58,8 +59,7 @@ class _Tracker:
     def close(self) -> None:
         self._shell.events.unregister("pre_run_cell", self._before_cell)
         self._shell.events.unregister("post_run_cell", self._after_cell)
-        if self._running:
-            self._running[1].finish()
+        self._watch.close()
 
     def assigning_cells(self) -> dict[str, int]:
         now = self._read_identities()  # the running cell may have assigned some again
@@ -73,14 +73,15 @@ class _Tracker:
         # `%%capture` runs its body as a cell inside the real one.
         with suppress(Exception):
             if self._running is None and not _ONLY_LOOKS.fullmatch(info.raw_cell):
-                self._running = info.raw_cell, Watch()
+                self._watch.begin()
+                self._running = info.raw_cell
 
     def _after_cell(self, result: Any) -> None:
         with suppress(Exception):  # no traceback of ours under the user's cell
-            if self._running is None or (result is not None and result.info.raw_cell != self._running[0]):
+            if self._running is None or (result is not None and result.info.raw_cell != self._running):
                 return
-            (source, watch), self._running = self._running, None
-            entry = Entry(getattr(result, "execution_count", None), source, watch.finish())
+            source, self._running = self._running, None
+            entry = Entry(getattr(result, "execution_count", None), source, self._watch.finish())
             self.entries.append(entry)
             before, self._identities = self._identities, self._read_identities()
             if entry.cell is not None:
@@ -90,7 +91,6 @@ class _Tracker:
     def _point_out_growth(self, source: str) -> None:
         if source not in self._warned and (finding := growth([it for it in self.entries if it.source == source])):
             self._warned.add(source)
-            screen = Notebook() if hasattr(self._shell, "kernel") else Terminal()
-            screen.show(
+            screen.current().show(
                 Page(Mark("info", "ipygpu: this cell grows. %gpumem --track has the ledger."), findings=(finding,))
             )

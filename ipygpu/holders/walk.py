@@ -106,7 +106,8 @@ class Graph:
             bite = list(islice(children, _BITE))
         except Exception:  # noqa: BLE001 - changed by another thread, or half built
             return 0
-        self._add(bite, number, queue)
+        # What the collector does not track, such as a dictionary of strings, can't lead to a tensor.
+        self._add(filter(gc.is_tracked, bite), number, queue)
         if len(bite) == _BITE:
             begun[number] = children
             queue.append(number)
@@ -117,7 +118,7 @@ class Graph:
             if blocks := [block for block in measure(self.objects[number]) if block.size]:
                 self.blocks[number] = blocks
 
-    def _add(self, children: list[object], referrer: int, queue: deque[int]) -> None:
+    def _add(self, children: Iterable[object], referrer: int, queue: deque[int]) -> None:
         ways, numbers = self._ways, self._numbers
         for child in children:
             try:

@@ -13,6 +13,7 @@ from ipygpu.holders import DEFAULT_BUDGET
 from ipygpu.magics.common import Feature, parse, takes
 
 if TYPE_CHECKING:
+    from ipygpu.display.screen import Notebook, Terminal
     from ipygpu.flags import Flags
     from ipygpu.holders.cell import CellUsage
     from ipygpu.holders.ledger import MemoryLedger
@@ -64,11 +65,10 @@ class MemoryMagics(Feature):
             tracking.stop()
 
     def _look(self, options: argparse.Namespace) -> None:
-        with self.screen():
+        with self.screen() as screen:
             from ipygpu.holders import looking
 
-            report = looking.look(self.shell, options.budget, free=options.free)
-        self._present(report, options)
+            _present(looking.look(self.shell, options.budget, free=options.free), options, screen)
 
     def _track(self, options: argparse.Namespace) -> None:
         from ipygpu.holders import tracking
@@ -76,7 +76,8 @@ class MemoryMagics(Feature):
         ledger = tracking.start(self.shell) if options.track else tracking.stop()
         if ledger is None:
             raise UsageError("No ledger is being kept. %gpumem --track starts one.")
-        self._present(ledger, options)
+        with self.screen() as screen:
+            _present(ledger, options, screen)
         if ledger.cells and not options.json and hasattr(self.shell, "kernel"):
             from IPython.display import display
 
@@ -89,18 +90,20 @@ class MemoryMagics(Feature):
         if options.free or options.track is not None:
             raise UsageError("--free and --track go with %gpumem on a line of its own. The cell was not run.")
         run = self.compile_body(cell)
-        with self.screen():
+        with self.screen() as screen:
             measurement = Measurement(self.shell, options.budget)
         try:
             return run()
         finally:  # the peak matters most when the cell ran out
-            self._present(measurement.finish(), options)
+            _present(measurement.finish(), options, screen)
 
-    def _present(self, result: MemoryReport | MemoryLedger | CellUsage, options: argparse.Namespace) -> None:
-        if options.json:
-            import json
 
-            print(json.dumps(result.to_dict(), indent=2))
-        else:
-            with self.screen() as screen:
-                screen.show(result._page())
+def _present(
+    result: MemoryReport | MemoryLedger | CellUsage, options: argparse.Namespace, screen: Notebook | Terminal
+) -> None:
+    if options.json:
+        import json
+
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        screen.show(result._page())

@@ -262,7 +262,7 @@ def test_a_disguise_counts_only_on_a_full_gpu(kernel, scenario, neighbour):
     code = f"raise RuntimeError({CUBLAS.format('NOT_INITIALIZED')!r})"
     assert kernel.run(code, ok=False).displays == []
     scenario.set(f"used_mib=16300;procs={neighbour}:16000")
-    assert "on a full GPU means that memory ran out" in kernel.run(code, ok=False).text
+    assert "on a full GPU usually means that memory ran out" in kernel.run(code, ok=False).text
 
 
 def test_a_missing_library_outranks_a_full_gpu(lab, env):

@@ -11,10 +11,12 @@ IMPORTS = "import tensorflow as tf, keras, numpy as np"
 def test_looking_does_not_start_it_and_the_setting_is_late_only_once_it_has(kernel):
     ask = "(lambda it: it and [it.is_late, it.was_missed])(ours.preallocation())"
     kernel.run("from ipygpu.holders.frameworks import tensorflow as ours; from tensorflow.python.eager import context")
+    kernel.run("from ipygpu.holders import scene; __import__('jax');")
     kernel.run("%gpumem --free")
     kernel.run("%%gpumem\npass")
     assert kernel.value("context.context()._initialized") is False
     assert kernel.value(ask) == [False, False]
+    assert kernel.value("list(scene.gather(get_ipython(), 1).preallocating)") == ["tensorflow"]
     kernel.run("%env TF_FORCE_GPU_ALLOW_GROWTH=true")
     assert kernel.value(ask) is None
     kernel.run("%env TF_FORCE_GPU_ALLOW_GROWTH=")
@@ -75,9 +77,10 @@ model.fit(np.ones([4, 100]), np.ones([4, 1]), verbose=0)
 total = lambda variables: sum(it.numpy().nbytes for it in variables)
 """)
     (model,) = holders(kernel).values()
-    assert model["roles"] == kernel.value(
-        "{'optimizer state': total(model.optimizer.variables), 'weights': total(model.variables + model.metrics_variables)}"
-    )
+    assert model["roles"] == {
+        "optimizer state": kernel.value("total(model.optimizer.variables)"),
+        "weights": kernel.value("total(model.variables + model.metrics_variables)"),
+    }
     assert next(it["name"] for it in model["largest"] if it["role"] == "weights") == "net/wide/kernel"
 
 
@@ -97,3 +100,22 @@ def test_really_running_out_of_ram_is_not_blamed_on_the_gpu(kernel):
     note = kernel.run("tf.ones([2**23, 2**23])", ok=False).text
     assert "TensorFlow ran out of the host's RAM" in note
     assert f"asked for {2**18}.00 GiB" in note
+
+
+def test_its_gpus_are_renumbered_as_cudas(kernel):
+    """The context's own fields, as `set_visible_devices` and a split leave them, on a context that never starts."""
+    kernel.run("""
+from unittest import mock
+from tensorflow.python.eager import context
+from ipygpu.holders.frameworks import tensorflow as ours
+gpus = [context.PhysicalDevice(f'/physical_device:GPU:{index}', 'GPU') for index in range(3)]
+staged = context.Context()
+staged._physical_devices, staged._visible_device_list = gpus, list(gpus)
+staged._memory_growth_map, staged._pluggable_devices = dict.fromkeys(gpus), []
+staged.set_visible_devices(gpus[1:], 'GPU')
+staged.set_logical_device_configuration(gpus[1], [context.LogicalDeviceConfiguration(100)] * 2)
+with mock.patch.object(context, '_context', staged):
+    devices = [ours._device(f'/job:localhost/replica:0/task:0/device:GPU:{index}') for index in range(3)]
+    setting = ours.preallocation()
+""")
+    assert kernel.value("[devices, setting]") == [["cuda:1", "cuda:1", "cuda:2"], None]

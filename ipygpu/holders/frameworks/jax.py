@@ -8,7 +8,7 @@ from typing import Any
 
 from ipygpu.doctor.frameworks.common import peek
 from ipygpu.holders.frameworks.common import setting, value_in_force
-from ipygpu.holders.model import HOST, Block, Failure, Kind, Pool, Setting
+from ipygpu.holders.model import HOST, OPAQUE, Block, Failure, Kind, Pool, Setting
 
 TITLE = "JAX"
 RETURNS_MEMORY = False
@@ -37,8 +37,7 @@ def _blocks(array: Any) -> Iterator[Block]:
         yield Block(place, shard.on_device_size_in_bytes(), tuple(shard.shape), str(shard.dtype), address, id(shard))
 
 
-_EMPTY = Kind("container", parts=lambda _: ())
-_KINDS = {"ArrayImpl": Kind("tensor", _blocks, _EMPTY.parts), "Client": _EMPTY, "Device": _EMPTY, "JaxprEqn": _EMPTY}
+_KINDS = {"ArrayImpl": Kind("tensor", _blocks, OPAQUE.parts), "Client": OPAQUE, "Device": OPAQUE, "JaxprEqn": OPAQUE}
 
 
 def pools() -> list[Pool]:

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import gc
 import re
 
-from ipygpu.holders.inspecting import attributes
-from ipygpu.holders.model import Kind
+from ipygpu.holders.inspecting import attributes, is_empty
+from ipygpu.holders.model import OPAQUE, Kind
 
 _NAME = re.compile(r"(?:keras|tf_keras)\..*\.(\w+)")
+# Most of a layer's objects are under these, which lead to no tensor that its other attributes don't.
+_BOOKKEEPING = (
+    "_call_signature",
+    "_inbound_nodes",
+    "_outbound_nodes",
+    "_self_unconditional_checkpoint_dependencies",
+    "_self_unconditional_dependency_names",
+    "build",
+)
 
 
 def kind_of(cls: type, name: str) -> Kind | None:
@@ -20,9 +30,15 @@ def _path(variable: object) -> str | None:
     return path if type(path) is str else None
 
 
+def _layer_parts(layer: object) -> list[tuple[str, object]]:
+    fields = attributes(layer).items()
+    return [(f".{name}", it) for name, it in fields if gc.is_tracked(it) and not (is_empty(it) or name in _BOOKKEEPING)]
+
+
 _VARIABLE = Kind("variable", parts=lambda variable: [(".value", attributes(variable).get("_value"))], title=_path)
 _KINDS = {
-    "Layer": Kind("model"),
+    "Layer": Kind("model", parts=_layer_parts),
     **dict.fromkeys(("Variable", "KerasVariable"), _VARIABLE),
     **dict.fromkeys(("Optimizer", "BaseOptimizer", "OptimizerV2"), Kind("optimizer")),
+    **dict.fromkeys(("Tracker", "KerasTensor", "Node", "DTypePolicy", "InputSpec"), OPAQUE),
 }

@@ -12,7 +12,7 @@ from typing import Any
 from ipygpu.doctor.frameworks.common import peek
 from ipygpu.holders.frameworks.common import setting, value_in_force
 from ipygpu.holders.inspecting import attributes, name_of
-from ipygpu.holders.model import HOST, MIB, Block, Failure, Kind, Pool, Setting
+from ipygpu.holders.model import HOST, MIB, OPAQUE, Block, Failure, Kind, Pool, Setting
 
 TITLE = "TensorFlow"
 RETURNS_MEMORY = False
@@ -35,14 +35,14 @@ def _context() -> Any:
     return peek("tensorflow.python.eager.context", "_context")
 
 
-def _logical_gpus() -> list[str]:
-    """The device behind each of `GPU:0`, `GPU:1`..., after `set_visible_devices` and any splitting."""
+def _logical_gpus() -> list[tuple[str, int | None]]:
+    """The device behind each of `GPU:0`, `GPU:1`..., after `set_visible_devices` and any splitting, and its limit."""
     state = attributes(_context())
     return [
-        f"cuda:{physical.name.rpartition(':')[2]}"
+        (f"cuda:{physical.name.rpartition(':')[2]}", int(split.memory_limit * MIB) if split else None)
         for physical in state.get("_visible_device_list") or ()
         if physical.device_type == "GPU"
-        for _ in state["_virtual_device_map"].get(physical) or [None]
+        for split in state["_virtual_device_map"].get(physical) or [None]
     ]
 
 
@@ -51,7 +51,9 @@ def _device(name: str) -> str | None:
     if not name.startswith("/job:localhost/"):
         return None
     kind, index = name.split(":")[-2:]
-    return HOST if kind == "CPU" else _logical_gpus()[int(index)] if kind == "GPU" else f"{kind.lower()}:{index}"
+    if kind == "GPU":
+        return _logical_gpus()[int(index)][0]
+    return HOST if kind == "CPU" else f"{kind.lower()}:{index}"
 
 
 def _address(tensor: Any) -> int | None:
@@ -99,16 +101,17 @@ def _captures(graph: object) -> list[tuple[str, object]]:
     return [(".captures", own.get("_function_captures", own.get("_captures")))]
 
 
-_EMPTY = Kind("container", parts=lambda _: ())
 _KINDS = {
-    "framework.ops.EagerTensor": Kind("tensor", _tensor_blocks, _EMPTY.parts),
-    "ops.resource_variable_ops.BaseResourceVariable": Kind("variable", _variable_blocks, _EMPTY.parts),
+    "framework.ops.EagerTensor": Kind("tensor", _tensor_blocks, OPAQUE.parts),
+    "ops.resource_variable_ops.BaseResourceVariable": Kind("variable", _variable_blocks, OPAQUE.parts),
     "module.module.Module": Kind("model"),
     "framework.ops.Graph": Kind("container", parts=_captures),
-    "framework.ops.Operation": _EMPTY,
-    "framework.ops.Tensor": _EMPTY,
-    "framework.tensor.Tensor": _EMPTY,
-    "eager.context.Context": _EMPTY,
+    "framework.type_spec.TypeSpec": OPAQUE,
+    "tensorflow.core.function.polymorphism.function_type.FunctionType": OPAQUE,
+    "framework.ops.Operation": OPAQUE,
+    "framework.ops.Tensor": OPAQUE,
+    "framework.tensor.Tensor": OPAQUE,
+    "eager.context.Context": OPAQUE,
 }
 
 
@@ -116,13 +119,14 @@ def pools() -> list[Pool]:
     context = _context()
     if not attributes(context).get("_initialized"):
         return []
-    totals: dict[str, tuple[int, int | None]] = {}
-    for index, device in enumerate(_logical_gpus()):
+    found: dict[str, Pool] = {}
+    for index, (device, limit) in enumerate(_logical_gpus()):
         info = context.get_memory_info(f"GPU:{index}")  # it does not say what is reserved
-        # The peaks of a split GPU's parts need not have been at one moment.
-        earlier = totals.get(device)
-        totals[device] = (earlier[0] + info["current"], None) if earlier else (info["current"], info["peak"])
-    return [Pool("tensorflow", device, *figures) for device, figures in totals.items() if figures != (0, 0)]
+        if earlier := found.get(device):  # the parts of a split GPU have no peak or limit in common
+            found[device] = Pool("tensorflow", device, earlier.in_use + info["current"])
+        elif info["peak"] or info["current"]:
+            found[device] = Pool("tensorflow", device, info["current"], info["peak"], limit=limit)
+    return list(found.values())
 
 
 def empty_cache() -> None:

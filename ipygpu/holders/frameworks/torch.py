@@ -12,7 +12,7 @@ from typing import Any
 
 from ipygpu.doctor.frameworks.common import peek
 from ipygpu.holders.frameworks.common import setting, value_in_force
-from ipygpu.holders.inspecting import attributes, bases, members, module_of
+from ipygpu.holders.inspecting import attributes, bases, is_empty, members, module_of
 from ipygpu.holders.model import HOST, Block, Failure, Kind, Pool, Setting
 
 TITLE = "PyTorch"
@@ -98,8 +98,7 @@ def _module_parts(module: object) -> Iterator[tuple[str, object]]:
             for name, value in dict.items(entries):  # type: ignore[arg-type]
                 yield f"[{name}]" if name.isdigit() else f".{name}", value
     for name, value in list(own.items()):
-        is_unused_hooks = "_hooks" in name and issubclass(type(value), dict) and not dict.__len__(value)
-        if not (is_unused_hooks or name in _REGISTRIES):
+        if not (is_empty(value) or name in _REGISTRIES):
             yield f".{name}", value
 
 
@@ -142,7 +141,7 @@ def pools() -> list[Pool]:
     for index in range(cuda.device_count()):
         stats = cuda.memory_stats_as_nested_dict(index)  # unlike `mem_get_info`, this makes no context
         allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
-        if reserved["peak"]:
+        if reserved["peak"] or reserved["allocated"]:  # it has been used, even if the peaks were reset
             found.append(Pool("torch", f"cuda:{index}", allocated["current"], allocated["peak"], reserved["current"]))
     return found
 
