@@ -23,7 +23,7 @@ from ipygpu.holders.walk import Graph
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-_WALK_SHARE = 0.6
+_WALK_SHARE = 0.5
 """Of the budget. The rest is for sorting out what was found."""
 _NAMED_PER_ROLE = 3
 

@@ -27,7 +27,7 @@ def path(root: str, chain: Sequence[tuple[object, Kind | None]]) -> str:
         if kind and kind.role == "graph":
             return text
         if kind and kind.title and position and (title := kind.title(value)):
-            return title
+            text = title
         if position + 1 < len(chain):
             above = chain[position - 1][0] if position else None
             if type(value) is FrameType and type(above) is TracebackType:

@@ -85,6 +85,8 @@ class Ownership:
         inherited = "tensors" if parent is None else self.claims[parent].role
         if own in _BORROWERS:
             return _BORROWERS[own]
+        if parent is not None and self._role_of(parent) == "variable":
+            return inherited  # Keras's variable says what its backend's is for
         if own == "parameter" or (own == "variable" and inherited != "optimizer state"):
             return "weights"
         # The one tensor that a tensor refers to directly is its gradient.

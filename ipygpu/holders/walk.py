@@ -156,6 +156,8 @@ def _collection(cls: Any, contents: Children) -> Children:
     """A large one is read bit by bit, where `get_referents` would copy all of it."""
 
     def children(value: object) -> Iterable[object]:
+        if type(value) is list or type(value) is tuple:
+            return value
         if cls.__len__(value) < _BITE:
             return gc.get_referents(value)
         return chain(attributes(value).values(), contents(value))

@@ -56,6 +56,14 @@ optimizer.step()
     assert holders(kernel)["optimizer"]["roles"] == dict.fromkeys(["weights", "gradients", "optimizer state"], weights)
 
 
+def test_a_loaded_torchscript_model_is_found(kernel):
+    kernel.run("""
+torch.jit.script(nn.Sequential(nn.Linear(10, 10, bias=False))).save('scripted.pt')
+loaded = torch.jit.load('scripted.pt')
+""")
+    assert [(it["name"], it["bytes"]) for it in holders(kernel)["loaded"]["largest"]] == [("loaded[0].weight", 400)]
+
+
 def test_a_kept_loss_holds_its_graph_until_backward(kernel):
     kernel.run("w = torch.ones(2**18, requires_grad=True); losses = [(w * 2).sin().sum() for _ in range(3)]")
     assert holders(kernel)["losses"]["roles"]["autograd graph"] // MIB == 3

@@ -16,6 +16,7 @@ _BOOKKEEPING = (
     "_outbound_nodes",
     "_self_unconditional_checkpoint_dependencies",
     "_self_unconditional_dependency_names",
+    "_torch_params",
     "build",
 )
 
@@ -31,11 +32,13 @@ def _path(variable: object) -> str | None:
 
 
 def _layer_parts(layer: object) -> list[tuple[str, object]]:
-    fields = attributes(layer).items()
-    return [(f".{name}", it) for name, it in fields if gc.is_tracked(it) and not (is_empty(it) or name in _BOOKKEEPING)]
+    fields = dict(attributes(layer))
+    fields.update(fields.pop("_modules", {}))  # on PyTorch, where a layer is a module too
+    objects = ((name, it) for name, it in fields.items() if gc.is_tracked(it) and name not in _BOOKKEEPING)
+    return [(f".{name}", it) for name, it in objects if not is_empty(it)]
 
 
-_VARIABLE = Kind("variable", parts=lambda variable: [(".value", attributes(variable).get("_value"))], title=_path)
+_VARIABLE = Kind("variable", parts=lambda variable: [("", attributes(variable).get("_value"))], title=_path)
 _KINDS = {
     "Layer": Kind("model", parts=_layer_parts),
     **dict.fromkeys(("Variable", "KerasVariable"), _VARIABLE),

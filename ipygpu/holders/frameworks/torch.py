@@ -94,12 +94,21 @@ def _module_parts(module: object) -> Iterator[tuple[str, object]]:
     own = attributes(module)
     for registry in _REGISTRIES:
         entries = own.get(registry)
+        entries = attributes(entries).get("_python_modules", entries)  # TorchScript wraps its children
         if issubclass(type(entries), dict):
             for name, value in dict.items(entries):  # type: ignore[arg-type]
                 yield f"[{name}]" if name.isdigit() else f".{name}", value
     for name, value in list(own.items()):
         if not (is_empty(value) or name in _REGISTRIES):
             yield f".{name}", value
+
+
+def _script_parts(module: object) -> Iterator[tuple[str, object]]:
+    """A TorchScript module keeps its tensors in C++."""
+    native = sys.modules["torch._C"]
+    for registry in (native.ParameterDict, native.BufferDict):
+        yield from ((f".{name}", value) for name, value in registry(attributes(module)["_c"]).items())
+    yield from _module_parts(module)
 
 
 @functools.cache
@@ -129,6 +138,7 @@ _KINDS = {
     "torch.Tensor": _TENSOR,
     "torch.nn.parameter.Parameter": replace(_TENSOR, role="parameter"),
     "torch.nn.modules.module.Module": Kind("model", parts=_module_parts),
+    "torch.jit._script.RecursiveScriptModule": Kind("model", parts=_script_parts),
     "torch.optim.optimizer.Optimizer": Kind("optimizer"),
 }
 
