@@ -17,10 +17,10 @@ _TIMEOUT = 5.0
 _cleared: dict[str, Facts] = {}
 
 
-def glance(framework: str | None = None, subject: Subject | None = None) -> Facts:
-    """A quick look, at this process by default, which starts no shell."""
+def glance(framework: str | None = None, subject: Subject | None = None, *, shell: bool = False) -> Facts:
+    """A quick look, at this process by default."""
     with Children() as children:
-        options = Options(framework, shell=False, timeout=_TIMEOUT, neighbours=False)
+        options = Options(framework, shell=shell, timeout=_TIMEOUT, neighbours=False)
         return Examiner(options, children).facts(subject or this_process())
 
 
@@ -30,13 +30,12 @@ def obstacle(framework: str) -> Finding | None:
         return None
     facts = glance(framework)
     install = facts.installs.get(framework)
-    lookups = (install.lookups if install else None) or ()
-    if any(lookup.role == "profiler" and not lookup.ok for lookup in lookups):
-        findings = judge(facts).findings
-        if not any(finding.code == "no-gpu" for finding in findings):
-            about_cupti = [it for it in findings if "cupti" in " ".join((it.title, *it.evidence)).lower()]
-            if about_cupti:
-                return about_cupti[0]
+    is_missing = any(it.role == "profiler" and not it.ok for it in (install and install.lookups) or ())
+    if is_missing and not any(finding.code == "no-gpu" for finding in judge(facts).findings):
+        # Only now is the shell worth asking: it may be where CUPTI is.
+        for finding in judge(glance(framework, shell=True)).findings:
+            if "cupti" in " ".join((finding.title, *finding.evidence)).lower():
+                return finding
     _cleared[framework] = facts
     return None
 

@@ -130,6 +130,7 @@ def duration(nanoseconds: float) -> str:
 def short(name: str) -> str:
     """Kernels' names run to thousands of characters, mostly of template arguments."""
     name = re.sub(r"^void |\(anonymous namespace\)::", "", name[:400])
+    name = re.sub(r"^(\w+):\1$", r"\1", name)  # TensorFlow's "name:type", where they are the same
     return name if len(name) <= 72 else name[:71] + "…"
 
 
@@ -209,6 +210,7 @@ def _explanation(case: Case) -> tuple[str, str, list[str]]:
         return "cpu", "The arithmetic runs on the CPU.", longest("top operation", Kind.OP)
     kernels, busy = sum(it.kernel_count for it in analysis.devices), sum(it.busy for it in analysis.devices)
     evidence = [f"kernels: {kernels:,}, of {duration(busy / kernels)} on average"] if kernels else []
+    evidence.append(f"between operations: {percent(analysis.share('other'))} of the time")
     is_small = kernels and busy / kernels < _SHORT_KERNEL_NS
     title = (
         "The kernels are so small that launching them takes longer than running them."

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import TypeVar
@@ -17,7 +17,7 @@ from ipygpu.display.findings import Finding
 from ipygpu.display.page import Mark, Page
 from ipygpu.doctor import FRAMEWORK_NAMES, profiler
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling import detection, keras_steps, readers, recording
+from ipygpu.profiling import INPUT_MARK, detection, keras_steps, readers, recording
 from ipygpu.profiling.recorders import Recorder, recorder_for
 from ipygpu.profiling.recording import Bounds, Recording
 from ipygpu.profiling.result import OnProgress, Profile
@@ -26,6 +26,22 @@ T = TypeVar("T")
 _SOURCES = ("optimizer", "keras", "user")
 """Who marks steps. Once one has, those before it are ignored."""
 _active: Capture | None = None
+_warned: set[str] = set()
+
+
+def _warn(framework: str, obstacle: Finding) -> None:
+    """A profiler tries to load CUPTI only once. So where the user can act on it, the first capture waits."""
+    ipython = sys.modules.get("IPython")
+    can_wait = ipython and ipython.get_ipython() and framework not in _warned
+    _warned.add(framework)
+    screen.current().show(
+        Page(Mark("warning", "CUPTI won't load, so a capture has no GPU events."), findings=(obstacle,))
+    )
+    if can_wait:
+        raise IpygpuError(
+            "Nothing was captured, because a repair after the first capture needs a restart. "
+            "Repair CUPTI and run this again, or run it again as it is to capture the CPU alone."
+        )
 
 
 class Capture:
@@ -76,8 +92,7 @@ class Capture:
         assert self._framework
         self._obstacle = profiler.obstacle(self._framework)
         if self._obstacle:
-            headline = Mark("warning", "This capture leaves the GPU out, so that CUPTI can still be repaired.")
-            screen.current().show(Page(headline, findings=(self._obstacle,)))
+            _warn(self._framework, self._obstacle)
         self._recorder = recorder_for(self._framework)
         self._hooks.callback(self._recorder.watch_optimizers(lambda: self.next_step("optimizer")))
         self._unhook_keras: Callable[[], None] = lambda: None
@@ -88,7 +103,7 @@ class Capture:
     def _new_recording(self) -> Recording:
         assert self._framework
         assert self._recorder
-        return Recording(self._framework, self._recorder, self._logdir, self._bounds, gpu=not self._obstacle)
+        return Recording(self._framework, self._recorder, self._logdir, self._bounds)
 
     def _hook_keras(self) -> None:
         self._unhook_keras()
@@ -113,6 +128,10 @@ class Capture:
     def fetched(self) -> None:
         if self._recording and self._is_ours():
             self._recording.fetched()
+
+    def waiting(self) -> AbstractContextManager[object]:
+        is_recording = self._recording and not self._recording.notes and self._is_ours()
+        return self._recorder.annotate(INPUT_MARK) if self._recorder and is_recording else nullcontext()
 
     def end(self, source: str, *, is_finished: bool = True) -> None:
         if self._recording and self._accepts(source):

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Protocol
+
+from ipygpu.doctor.frameworks.common import peek
+
+_END = object()
 
 
 class Marks(Protocol):
     def begin(self, source: str, *, fetching: bool = False) -> None: ...
     def fetched(self) -> None: ...
+    def waiting(self) -> AbstractContextManager[object]: ...
     def end(self, source: str, *, is_finished: bool = True) -> None: ...
 
 
@@ -46,7 +51,27 @@ def hook(marks: Marks, *, fetches_between_batches: bool) -> Callable[[], None]:
         _wrap(undo, callbacks, "on_train_batch_end", after=after_batch)
         for name in ("on_epoch_begin", "on_test_begin", "on_epoch_end"):
             _wrap(undo, callbacks, name, before=after_epoch)
+    _mark_fetches_on_jax(undo, marks)
     return undo.close
+
+
+def _mark_fetches_on_jax(undo: ExitStack, marks: Marks) -> None:
+    """There, newer Keras fetches inside the step, in Python, which JAX's profiler does not see."""
+    owner = peek("keras.src.backend.jax.trainer", "JAXEpochIterator")
+    original = getattr(owner, "_get_iterator", None)
+    if original is None:
+        return
+
+    def marked(batches: Iterator[object]) -> Iterator[object]:
+        while True:
+            with marks.waiting():
+                batch = next(batches, _END)
+            if batch is _END:
+                return
+            yield batch
+
+    undo.callback(setattr, owner, "_get_iterator", original)
+    setattr(owner, "_get_iterator", lambda self: marked(iter(original(self))))  # noqa: B010 - its type is unknown
 
 
 def _wrap(

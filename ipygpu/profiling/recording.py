@@ -62,7 +62,7 @@ def _new_folder(logdir: Path) -> Path:
 
 
 class Recording:
-    def __init__(self, framework: str, recorder: Recorder, logdir: Path, bounds: Bounds, *, gpu: bool) -> None:
+    def __init__(self, framework: str, recorder: Recorder, logdir: Path, bounds: Bounds) -> None:
         self._framework, self._recorder, self._bounds = framework, recorder, bounds
         self._lock = threading.RLock()
         self._timer: threading.Timer | None = None
@@ -76,7 +76,7 @@ class Recording:
         self.folder = _new_folder(logdir)
         self._usage = Usage()
         try:
-            recorder.start(self.folder, gpu=gpu)
+            recorder.start(self.folder)
         except Exception as error:
             with suppress(OSError):
                 self.folder.rmdir()

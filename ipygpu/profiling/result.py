@@ -139,7 +139,7 @@ class Profile(Showable):
         """Show this capture in the real TensorBoard, `height` pixels tall. For PyTorch, name the file for Perfetto."""
         from ipygpu.profiling import viewer
 
-        viewer.show(self.path, is_torch=self._case.trace.framework == "torch", height=height)
+        viewer.show(self._case, height)
 
     def to_html(self) -> str:
         timeline = self._timeline()

@@ -67,6 +67,7 @@ class Timeline:
         if steps := case.analysis.steps:
             starts, ends = steps.starts[steps.is_steady], steps.ends[steps.is_steady]
             rows.append(_Row("steps", starts, ends, np.full(steps.count, -1)))
+        kinds = case.trace.kinds
         names: Counter[str] = Counter()
         view = intervals.of([(self._start, self._end)])
 
@@ -75,10 +76,11 @@ class Timeline:
 
         for on_device, most in _MOST_ROWS.items():
             lanes = [(busy(lane), lane) for lane in case.trace.lanes if bool(lane.device) is on_device]
-            for _, lane in sorted((it for it in lanes if it[0]), key=lambda it: -it[0])[:most]:
+            busiest = sorted((it for it in lanes if it[0]), key=lambda it: -it[0])[:most]
+            for lane in sorted((lane for _, lane in busiest), key=lambda it: not it.name.startswith("python")):
                 name = printable(f"{lane.device or 'CPU'}: {lane.name}"[:36])
                 names[name] += 1
-                starts, ends, ops = analysis.pieces(lane)
+                starts, ends, ops = analysis.pieces(_without_the_inside_of_waits(lane, kinds))
                 keep = np.flatnonzero((ends > self._start) & (starts < self._end))
                 keep = keep[np.argsort(starts[keep], kind="stable")]
                 label = name if names[name] == 1 else f"{name} ({names[name]})"
@@ -161,6 +163,14 @@ class Timeline:
         )
         source = base64.b64encode(svg.encode()).decode()
         return f'<img src="data:image/svg+xml;base64,{source}" alt="timeline" style="width:100%;max-width:72em">'
+
+
+def _without_the_inside_of_waits(lane: Lane, kinds: Array) -> Lane:
+    """So that a wait for input shows as one, and not as the layers that pass it on."""
+    is_wait = kinds[lane.ops] == Kind.INPUT
+    waits = intervals.union(lane.starts[is_wait], lane.ends[is_wait])
+    keep = is_wait | (intervals.within(waits, lane.starts, lane.ends) < lane.ends - lane.starts)
+    return Lane(lane.name, lane.device, lane.starts[keep], lane.ends[keep], lane.ops[keep])
 
 
 def _empty_series(name: str, colour: str) -> dict[str, Any]:

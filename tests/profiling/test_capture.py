@@ -23,10 +23,20 @@ def model(width):
     return built
 
 def slowly(x, y):
-    wait = lambda it: (time.sleep(0.04), it)[1]
+    wait = lambda it: (time.sleep(0.08), it)[1]
     return tf.ensure_shape(tf.numpy_function(wait, [x], tf.float32), x.shape), y
 
 rows = tf.data.Dataset.from_tensors((np.ones((256, 64), "f"), np.ones((256, 1), "f"))).repeat(30)
+"""
+SLOW_GENERATOR = """%%gpuprofile --steps 5
+import keras, time, numpy as np
+def batches():
+    while True:
+        time.sleep(0.05)
+        yield np.ones((4, 2)), np.ones((4, 1))
+model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(batches(), steps_per_epoch=12, verbose=0)
 """
 XPROF = """
 import json, shutil, sys
@@ -168,18 +178,16 @@ for _ in ipygpu.steps(range(12)):
     kernel.run("%%gpuprofile\nfor size in ipygpu.steps(range(2, 8)):\n    update(x[:size, :size])")
     assert "compiles again" in json.dumps(last(kernel)["findings"])
 
-    kernel.run("""%%gpuprofile --steps 5
-import keras, time, numpy as np
-def batches():
-    while True:
-        time.sleep(0.05)
-        yield np.ones((4, 2)), np.ones((4, 1))
-model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-model.fit(batches(), steps_per_epoch=12, verbose=0)
-""")
+    kernel.run(SLOW_GENERATOR)
     found = last(kernel)
     assert (found["framework"], found["bottleneck"]) == ("jax", "input")
+
+
+def test_keras_on_pytorch(lab, cpu_env):
+    kernel = lab.kernel_in(cpu_env, KERAS_BACKEND="torch")
+    kernel.run(SLOW_GENERATOR)
+    found = last(kernel)
+    assert (found["framework"], found["bottleneck"], found["capture"]["ended_by"]) == ("torch", "input", "steps")
 
 
 @pytest.mark.parametrize(

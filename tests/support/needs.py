@@ -15,3 +15,9 @@ def program(name, package=None):
     if path is None:
         unavailable(f"needs {name}: install {package or name} with your system's package manager")
     return path
+
+
+def package_sources():
+    """The variables by which this machine's installers find their index, for a process that gets no others."""
+    wanted = ("PIP_", "UV_", "SSL_CERT", "REQUESTS_CA", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+    return {name: value for name, value in os.environ.items() if name.upper().startswith(wanted)}

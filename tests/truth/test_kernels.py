@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -128,6 +129,32 @@ def test_the_terminal_has_cupti(lab, healthy):
     assert kernel.value("{line.split()[-1] for line in open('/proc/self/maps') if 'libcupti' in line}.pop()") == str(
         folder / "libcupti.so.12"
     )
+
+
+def test_a_capture_leaves_a_missing_cupti_repairable(lab, healthy):
+    folder = healthy.move("libcupti.so*", lab.root / "cuda/extras/CUPTI/lib64")
+    kernel = lab.kernel_in(healthy)
+    lab.bashrc(f"export LD_LIBRARY_PATH={folder}")
+    mapped = "sorted({line.split()[-1] for line in open('/proc/self/maps') if 'libcupti' in line})"
+    capture = "%%gpuprofile\nimport tensorflow as tf\nran = sum([1])"
+    assert "%gpufix" in kernel.run(capture, ok=False).text
+    assert (kernel.value("'ran' in globals()"), kernel.value(mapped)) == (False, [])
+    assert kernel.json("%gpufix")["status"] == "repaired"
+    assert "won't load" not in str(kernel.run(capture).displays)
+    assert kernel.value(mapped) == [str(folder / "libcupti.so.12")]
+
+    stubborn = lab.kernel("ml")
+    stubborn.run("%load_ext ipygpu")
+    stubborn.run(capture, ok=False)
+    stubborn.run(capture)
+    assert "finds CUPTI" in json.dumps(stubborn.json("%gpuprofile")["findings"])
+
+
+def test_the_notebooks_recorded_report_is_still_true(lab, env):
+    recorded = (Path(__file__).parents[2] / "notebooks/works-in-my-terminal.ipynb").read_text()
+    finding = lab.kernel_in(env).json("%gpucheck")["findings"][0]
+    assert f"{finding['title']} [{finding['code']}]" in recorded
+    assert finding["fix"]["text"] in recorded
 
 
 def test_a_conda_environment_was_not_activated(lab, conda):

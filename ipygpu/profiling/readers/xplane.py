@@ -26,11 +26,14 @@ _HOST_KINDS = tuple(
             r"|\w*(Compiler|Client)::(Compile|RunBackend|RunHloPasses)|XlaCompile|HLO passes|HLO Transforms",
         ),
         (Kind.WAIT, r".*(Synchronize|BlockHostUntilDone|::Await|\(wait for|np\.asarray\(jax)|Iterator::.*Prefetch$"),
+        (Kind.WAIT, r"InstantiatedCapturedFunction::"),
         (Kind.PIPELINE, r"Iterator::|[^:\s]+:(Eager)?PyFunc(Stateless)?$"),
         (Kind.OTHER, r"[^:\s]+:(__\w+|\w*PartitionedCall|\w*IteratorGetNext\w*|_Arg|_Retval|\w*(While|If)|_?Xla\w+)$"),
-        (Kind.OP, r"[^:\s]+:[A-Z_]\w*$"),
+        (Kind.OP, r"[^:\s]+:[A-Z_]\w*$|EagerLocalExecute: (?!__|\w*Iterator|\w*Optional)"),
     )
 )
+# The Python tracer's calls wrap everything, and an eager operation's time would go to the other two.
+_LEFT_OUT = ("$", "EagerKernelExecute", "KernelAndDeviceFunc::Run")
 _LINK = "correlation_id"
 
 
@@ -124,8 +127,8 @@ class _Plane:
                 self._trace.steps += zip(starts[finished].tolist(), ends[finished].tolist(), strict=True)
             elif op_name == "MemoryAllocation":
                 self._add_peaks(events, indexes)
-            elif self._device or not op_name.startswith("$"):  # the Python tracer's calls wrap everything
-                ops[indexes] = op = self._trace.op(op_name, kind)
+            elif self._device or not op_name.startswith(_LEFT_OUT):
+                ops[indexes] = op = self._trace.op(op_name.removeprefix("EagerLocalExecute: "), kind)
                 if _LINK in sample:
                     links[indexes] = self._links(events, indexes)
                 if self._device and "memcpy_details" in sample:

@@ -19,7 +19,7 @@ class AlreadyRunningError(Exception):
 class Recorder(Protocol):
     stops_from_any_thread: bool
 
-    def start(self, folder: Path, *, gpu: bool) -> None: ...
+    def start(self, folder: Path) -> None: ...
 
     def stop(self) -> None:
         """Wait for the work that was launched, then write the capture under the folder."""

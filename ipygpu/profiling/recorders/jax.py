@@ -15,7 +15,7 @@ jax = importlib.import_module("jax")
 class Recorder:
     stops_from_any_thread = True
 
-    def start(self, folder: Path, *, gpu: bool) -> None:
+    def start(self, folder: Path) -> None:
         options = {}
         if hasattr(jax.profiler, "ProfileOptions"):
             options["profiler_options"] = jax.profiler.ProfileOptions()

@@ -16,11 +16,9 @@ tf = importlib.import_module("tensorflow")
 class Recorder:
     stops_from_any_thread = True
 
-    def start(self, folder: Path, *, gpu: bool) -> None:
-        # At level 0 it does not try to load CUPTI, which it tries only once in a process.
-        options = tf.profiler.experimental.ProfilerOptions(device_tracer_level=int(gpu))
+    def start(self, folder: Path) -> None:
         try:
-            tf.profiler.experimental.start(str(folder), options)
+            tf.profiler.experimental.start(str(folder))
         except tf.errors.AlreadyExistsError:
             raise AlreadyRunningError("tf.profiler.experimental.stop()") from None
 

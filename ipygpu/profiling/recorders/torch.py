@@ -20,12 +20,11 @@ torch = importlib.import_module("torch")
 class Recorder:
     stops_from_any_thread = False
 
-    def start(self, folder: Path, *, gpu: bool) -> None:
+    def start(self, folder: Path) -> None:
         if torch.autograd._profiler_enabled():
             raise AlreadyRunningError("its stop()")
-        activities = torch.profiler.supported_activities() if gpu else [torch.profiler.ProfilerActivity.CPU]
         self._session = folder / "plugins" / "profile" / time.strftime("%Y_%m_%d_%H_%M_%S")
-        self._profiler = torch.profiler.profile(activities=activities, profile_memory=True)
+        self._profiler = torch.profiler.profile(profile_memory=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*clears events at the end of each cycle")
             self._profiler.start()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import html
 import json
 import sys
-from pathlib import Path
 
 from ipygpu.display import screen
 from ipygpu.display.page import Code, Mark, Page
 from ipygpu.errors import IpygpuError
+from ipygpu.profiling.advice import Case
 from ipygpu.profiling.viewer import address, server
 
 _IN_A_CELL_SECONDS = 60  # short, because saving the notebook writes the ticket to a file
@@ -17,13 +17,13 @@ _IN_A_TERMINAL_SECONDS = 600
 _PAGE = "/#profile"
 
 
-def show(capture: Path, *, is_torch: bool, height: int) -> None:
+def show(case: Case, height: int) -> None:
     from IPython.display import display
 
     if not (isinstance(height, int) and height > 0):
         raise IpygpuError("The height must be a number of pixels above zero.")
-    shown = screen.current()
-    if is_torch:
+    shown, capture = screen.current(), case.path
+    if case.trace.framework == "torch":
         headline = Mark("info", "TensorBoard can't read PyTorch's traces. Perfetto can.")
         how = "Download this file, and open it at https://ui.perfetto.dev, which reads it within your browser:"
         shown.show(Page(headline, code=(Code(how, (str(capture),)),)))
@@ -33,9 +33,8 @@ def show(capture: Path, *, is_torch: bool, height: int) -> None:
     shown.progress(Page(Mark("pending", "Starting TensorBoard.")))
     try:
         # Colab's frame can't be relied on to keep a cookie, and there the notebook is not a file on the machine.
-        port, ticket = server.offer(
-            capture, None if on_colab else _IN_A_CELL_SECONDS if in_cell else _IN_A_TERMINAL_SECONDS
-        )
+        seconds = None if on_colab else _IN_A_CELL_SECONDS if in_cell else _IN_A_TERMINAL_SECONDS
+        port, ticket = server.offer(capture, seconds, has_steps=case.analysis.steps is not None)
     finally:
         shown.clear()
     url = f"{route.template.replace('%PORT%', str(port)).rstrip('/')}/{ticket}{_PAGE}"

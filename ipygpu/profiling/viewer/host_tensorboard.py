@@ -12,6 +12,7 @@ import importlib
 import json
 import logging
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -105,6 +106,23 @@ def _tensorboard(logdir: str) -> Application:
     return application
 
 
+def _with_step_time(application: Application) -> Application:
+    """XProf takes a run for inference, and hides its step time, unless it finds gradients in an XLA module."""
+
+    def answer(request: dict[str, Any], respond: Any) -> Iterable[bytes]:
+        if "tag=overview_page" not in request.get("QUERY_STRING", "").split("&"):
+            return application(request, respond)
+        response = importlib.import_module("werkzeug").Response.from_app(application, request, buffered=True)
+        page = response.get_data()
+        if response.headers.pop("Content-Encoding", None) == "gzip":
+            page = gzip.decompress(page)
+        response.set_data(re.sub(rb'("is_training": ?)"false"', rb'\1"true"', page))
+        body: Iterable[bytes] = response(request, respond)
+        return body
+
+    return answer
+
+
 def _end_with_parent(parent: int) -> None:
     """The pipe alone is not enough: the kernel's forked children hold it open."""
     while os.getppid() == parent:
@@ -132,7 +150,8 @@ def main() -> None:
             try:
                 key = request["capture"], os.path.getmtime(request["capture"])
                 if key not in applications:
-                    applications[key] = _tensorboard(_private_logdir(request["capture"], root))
+                    board = _tensorboard(_private_logdir(request["capture"], root))
+                    applications[key] = _with_step_time(board) if request["has_steps"] else board
                 answer = {"port": server.server_port, "ticket": gate.add(applications[key], request["seconds"])}
             except OSError as error:
                 answer = {"error": error.strerror}

@@ -68,14 +68,16 @@ class _Child:
             self.process.wait(2)
 
 
-def offer(capture: Path, seconds: float | None) -> tuple[int, str]:
+def offer(capture: Path, seconds: float | None, *, has_steps: bool) -> tuple[int, str]:
     """(port, ticket). The ticket admits one browser within `seconds` or, with None, whoever has it."""
     global _child  # noqa: PLW0603 - one server is shared by all captures
     if _child is None or _child.process.poll() is not None:
         close()
         importlib.invalidate_caches()
         _child = _Child()
-    answer = _child.ask({"id": os.urandom(8).hex(), "capture": str(capture), "seconds": seconds})
+    answer = _child.ask(
+        {"id": os.urandom(8).hex(), "capture": str(capture), "seconds": seconds, "has_steps": has_steps}
+    )
     if "error" in answer:
         raise IpygpuError(f"TensorBoard can't show {capture}: {answer['error']}")
     return answer["port"], answer["ticket"]

@@ -1,0 +1,75 @@
+"""A capture and TensorBoard in JupyterLab, under a base_url, with only Jupyter's port in reach."""
+
+import re
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import layouts
+from tests.support.captures import kineto, torch_steps
+
+pytestmark = pytest.mark.browser
+
+SET_UP = """%load_ext ipygpu
+import time, keras, numpy as np, tensorflow as tf
+
+def augment(images, labels):
+    slow = lambda batch: (time.sleep(0.1), batch)[1]
+    return tf.ensure_shape(tf.numpy_function(slow, [images], tf.float32), images.shape), labels
+
+dataset = tf.data.Dataset.from_tensors((np.ones((64, 784), "f"), np.ones((64, 1), "f"))).repeat(25).map(augment)
+model = keras.Sequential([keras.Input((784,)), keras.layers.Dense(128, name="hidden"), keras.layers.Dense(1)])
+model.compile("sgd", "mse")"""
+
+
+@pytest.mark.frameworks
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(("theme", "proxy"), [("light", True), ("dark", False)])
+def test_the_summary_the_timeline_and_tensorboard(lab, desk, cpu_env, theme, proxy):
+    lab.register("ml", cpu_env.python)
+    server = desk.serve(theme=theme, TF_CPP_MIN_LOG_LEVEL=3, PYTHONWARNINGS="ignore", LD_LIBRARY_PATH=None)
+    if proxy:
+        desk.page.route(lambda url: urlsplit(url).port != server.port, lambda route: route.abort())
+    else:
+        desk.page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", lambda route: route.abort())
+    board = (
+        "%gpuprofile --tensorboard"
+        if proxy
+        else "%env TENSORBOARD_PROXY_URL=http://127.0.0.1:%PORT%/\n%gpuprofile --tensorboard"
+    )
+    desk.page.set_viewport_size({"width": 1240, "height": 2200})
+    desk.run_notebook([SET_UP, "%%gpuprofile\nmodel.fit(dataset, verbose=0);", board])
+
+    cell = desk.page.locator(".jp-Cell").nth(1)
+    expect(cell).to_contain_text(re.compile(r"\d\d% of each step waits for input"))
+    expect(cell.locator(".js-plotly-plot .legend")).to_contain_text("waits for input")
+    frame = desk.page.locator('iframe[title="TensorBoard"]')
+    assert frame.get_attribute("src").startswith("/user/a/proxy/") == proxy
+    overview = frame.content_frame.frame_locator("iframe").locator("performance-summary")
+    expect(overview).to_contain_text(re.compile(r"Average Step Time\D*[1-9]"))
+    desk.keep(f"profile-{theme}", clip=cell.bounding_box())
+    desk.keep(f"tensorboard-{theme}", clip=frame.bounding_box())
+
+    if proxy:
+        path = urlsplit(frame.get_attribute("src")).path.removeprefix("/user/a/")
+        assert server.request(path)[0] == 403, "Jupyter's token and the ticket are not the secret"
+
+
+def test_the_timeline_zooms_and_has_a_picture_where_plotly_is_absent(lab, desk, env):
+    layouts.write(lab.work / "trace.json", kineto(torch_steps(8, waiting=600, copying=90, computing=250)).decode())
+    lab.register("ml", env.with_ipygpu().python)
+    desk.serve()
+    desk.run_notebook(["%load_ext ipygpu", "%gpuprofile trace.json"])
+    ticks = desk.page.locator(".js-plotly-plot .xtick")
+    expect(ticks.first).to_have_text("0 ms")
+    box = desk.page.locator(".js-plotly-plot .nsewdrag").bounding_box()
+    desk.page.mouse.move(box["x"] + 300, box["y"] + 20)
+    desk.page.mouse.down()
+    desk.page.mouse.move(box["x"] + 400, box["y"] + 20, steps=4)
+    desk.page.mouse.up()
+    expect(ticks.first).not_to_have_text("0 ms")
+
+    desk.page.set_content(lab.cli("profile", "trace.json", "--html").stdout)
+    assert desk.page.get_by_alt_text("timeline").evaluate("image => image.decode().then(() => image.height)") > 50
+    desk.keep("profile-page")
