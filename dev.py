@@ -1,9 +1,11 @@
 """Sets up `.venv` and runs one job in it. It needs only Python 3.10 or later.
 
     python3 dev.py check [OPTION...]   check the Python that ran this, with the options of `ipygpu check`
+    python3 dev.py demo [OPTION...]    open the tour in JupyterLab, with its options (in .venv-demo, with TensorFlow)
     python3 dev.py test [OPTION...]    run the tests, with pytest's options
+    python3 dev.py hardware [...]      compare ipygpu with a real GPU, using the frameworks of the Python that ran this
     python3 dev.py lint                ruff, mypy and import-linter
-    python3 dev.py bench NAME [...]    run a benchmark: check or monitor
+    python3 dev.py bench NAME [...]    run a benchmark: check, monitor, memory or profile
     python3 dev.py npm ARGUMENT...     npm for the sidebar: `ci`, then `run lint` or `run build`
 
 IPYGPU_VENV names another folder to use in place of `.venv`.
@@ -17,9 +19,10 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = Path(os.environ.get("IPYGPU_VENV") or ROOT / ".venv").absolute()
+VENV = Path(os.environ.get("IPYGPU_VENV") or ROOT / (".venv-demo" if sys.argv[1:2] == ["demo"] else ".venv")).absolute()
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
+ACTIVATED = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
 
 
 def set_up(extra: str) -> None:
@@ -44,6 +47,18 @@ def main(job: str = "", *options: str) -> int:
         return subprocess.call(
             [str(BIN / "ipygpu"), "check", *([] if has_target else ["--python", sys.executable]), *options]
         )
+    if job == "demo":
+        set_up("demo")
+        subprocess.run([PYTHON, ROOT / "binder/postBuild"], check=True)
+        os.chdir(ROOT)
+        os.execve(PYTHON, [PYTHON, "-m", "jupyterlab", *options], ACTIVATED)  # so that Ctrl-C is Jupyter's to handle
+    if job == "hardware":
+        set_up("")
+        # Last on the path, so that the frameworks keep their own numpy and protobuf.
+        site = subprocess.check_output([PYTHON, "-c", "import site; print(site.getsitepackages()[-1])"], text=True)
+        start = f"import runpy, sys; sys.path[:] = [{str(ROOT)!r}, *sys.path[1:], {site.strip()!r}]; "
+        start += "runpy.run_module('tests.hardware', run_name='__main__')"
+        return subprocess.call([sys.executable, "-c", start, *options])
     if job == "test":
         set_up("dev" if "-m" in options and not any(it.startswith("not ") for it in options) else "test")
         return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *options], cwd=ROOT)
@@ -56,8 +71,7 @@ def main(job: str = "", *options: str) -> int:
         return subprocess.call([PYTHON, "-m", f"benchmarks.{options[0]}_speed", *options[1:]], cwd=ROOT)
     if job == "npm":
         set_up("dev")
-        env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-        return subprocess.call(["npm", *options], cwd=ROOT / "labextension", env=env)
+        return subprocess.call(["npm", *options], cwd=ROOT / "labextension", env=ACTIVATED)
     print(__doc__, file=sys.stderr)
     return 2
 

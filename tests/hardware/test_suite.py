@@ -1,0 +1,62 @@
+"""The comparisons on a real GPU, and a rehearsal of the suite itself where there is none."""
+
+import getpass
+import json
+import sys
+
+import pytest
+
+from tests.hardware import comparisons
+from tests.support import layouts
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", comparisons.COMPARISONS)
+def test_on_the_real_gpu(name):
+    if reason := comparisons.why_no_gpu():
+        pytest.skip(f"needs a GPU: {reason}")
+    try:
+        agrees, ours, theirs = comparisons.COMPARISONS[name]()
+    except comparisons.SkippedError as reason:
+        pytest.skip(str(reason))
+    assert agrees, {"ours": ours, "theirs": theirs}
+
+
+def suite(lab, **variables):
+    return lab.run(sys.executable, "-m", "tests.hardware", PYTHONPATH=comparisons.ROOT, **variables)
+
+
+def test_with_no_gpu_it_claims_nothing(lab):
+    done = suite(lab, STANDIN="count=0")
+    assert (done.returncode, list(lab.work.iterdir())) == (2, [])
+    assert "nothing was compared" in done.stdout
+
+
+def test_it_notices_a_difference_and_writes_one_redacted_file(lab):
+    path = f"{lab.driver.parent}/bin:{sys.prefix}/bin:/usr/bin:/bin"
+    scenario = "count=2;used_mib=900;procs=4242:500"
+    assert suite(lab, PATH=path, STANDIN=scenario).returncode == 0
+    liar = layouts.write(
+        lab.root / "bin/nvidia-smi",
+        f'#!/bin/sh\nSTANDIN="{scenario};used_mib=5000" exec {lab.driver.parent}/bin/nvidia-smi "$@"',
+    )
+    liar.chmod(0o755)
+    assert suite(lab, PATH=path, STANDIN=scenario).returncode == 2, "an earlier file is kept"
+    [file] = lab.work.iterdir()
+    text = file.read_text()
+    outcomes = {it["name"]: it["outcome"] for it in json.loads(text)["results"]}
+    assert (outcomes["sampler"], outcomes["stand-in"]) == ("agrees", "agrees")
+    assert not any(private in text for private in (str(lab.home), f"/{getpass.getuser()}/", "4242", "GPU-"))
+    file.unlink()
+    done = suite(lab, PATH=f"{liar.parent}:{path}", STANDIN=scenario)
+    assert (done.returncode, "differs  sampler" in done.stdout) == (1, True)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("framework", ["tensorflow", "torch", "jax"])
+def test_the_workloads_run_on_the_cpu(lab, cpu_env, framework):
+    code = f"""from tests.hardware.comparisons import *
+for agrees, *answers in (verdict({framework!r}), memory({framework!r}, "cpu"), capture({framework!r}, "cpu")):
+    assert agrees, answers"""
+    done = lab.run(cpu_env.python, "-c", code, PYTHONPATH=comparisons.ROOT)
+    assert done.returncode == 0, done.stderr

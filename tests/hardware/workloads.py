@@ -1,0 +1,119 @@
+"""Known work for one real framework, in a process of its own: `FRAMEWORK TASK gpu|cpu`."""
+
+import json
+import sys
+import time
+import types
+
+import ipygpu
+
+STEPS, PRODUCTS = 12, 4
+
+
+class TensorFlow:
+    def __init__(self, device):
+        import tensorflow as tf
+
+        self.tf, self.device = tf, f"/{device}:0"
+        self.gpus = len(tf.config.list_physical_devices("GPU"))
+
+    def floats(self, *shape):
+        with self.tf.device(self.device):
+            return self.tf.random.uniform(shape)
+
+
+class Torch:
+    def __init__(self, device):
+        import torch
+
+        self.torch, self.device = torch, "cuda" if device == "gpu" else "cpu"
+        self.gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+    def floats(self, *shape):
+        return self.torch.ones(shape, device=self.device)
+
+
+class Jax:
+    def __init__(self, _):
+        import jax
+
+        self.jax = jax
+        self.gpus = sum(it.platform == "gpu" for it in jax.devices())
+
+    def floats(self, *shape):
+        return self.jax.numpy.ones(shape).block_until_ready()
+
+
+def memory(framework, device):
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.first = framework.floats(8)
+
+    def ours(report):
+        return next((it for it in report["devices"] if it["device"] == "cuda:0"), {"parts": [], "memory_used": None})
+
+    def tensors(report):
+        return sum(part["bytes"] or 0 for part in ours(report)["parts"] if part["kind"] == "tensors")
+
+    before = ipygpu.memory().to_dict()
+    main.known = framework.floats(2**13, 2**13)
+    main.again = [main.known]
+    after = ipygpu.memory().to_dict()
+    answer = {
+        "allocated": 4 * 2**26,
+        "held": [it["bytes"] for it in after["holders"] if it["bytes"] > 2**20],
+        "tensors_rose": tensors(after) - tensors(before),
+        "parts": sum(part["bytes"] or 0 for part in ours(after)["parts"] if part["kind"] != "free"),
+        "memory_used": ours(after)["memory_used"],
+        "why_it_ran_out": None,
+    }
+    if device == "gpu":
+        from ipygpu.holders import out_of_memory
+
+        try:
+            framework.floats(2**19, 2**19)  # a terabyte, which is refused at once and so harms no neighbour
+        except Exception as error:  # noqa: BLE001 - each framework has its own
+            note = out_of_memory.explain(error, None)
+            answer |= {"error": str(error)[:600], "why_it_ran_out": note and note.findings[0].code}
+    return answer
+
+
+def capture(framework, device):
+    size = 4096 if device == "gpu" else 256
+    matrix = framework.floats(size, size)
+
+    def work():
+        began = time.perf_counter()
+        for _ in ipygpu.steps(range(STEPS)):
+            for _ in range(PRODUCTS):
+                product = matrix @ matrix
+        float(product[0, 0])
+        return (time.perf_counter() - began) * 1000 / STEPS
+
+    work()
+    step_ms = work()
+    with ipygpu.profile(framework=sys.argv[1], seconds=0) as profile:
+        work()
+    return {"steps": STEPS, "products": PRODUCTS, "step_ms": step_ms, "profile": profile.to_dict()}
+
+
+def main(name, task, device):
+    if task in ("verdict", "proof"):
+        report = ipygpu.check(framework=name, shell=False, run=task == "proof", timeout=15)
+        ours = {"gpu": report.frameworks[name].gpu, "codes": [finding.code for finding in report.findings]}
+        if task == "proof":
+            trial = report.to_dict()["facts"]["trials"][name]
+            return (
+                {"skipped": f"{name} has no GPU"}
+                if ours["gpu"] == "blocked" and not trial["on_gpu"]
+                else ours | {"trial": trial}
+            )
+    framework = {"tensorflow": TensorFlow, "torch": Torch, "jax": Jax}[name](device)
+    if task == "verdict":
+        return {"ours": ours, "gpus": framework.gpus}
+    if device == "gpu" and not framework.gpus:
+        return {"skipped": f"{name} has no GPU"}
+    return {"memory": memory, "capture": capture}[task](framework, device)
+
+
+if __name__ == "__main__":
+    print("@ipygpu", json.dumps(main(*sys.argv[1:])))
