@@ -1,16 +1,21 @@
 """Installed the way users would install it, and run outside the checkout."""
 
+import importlib.metadata
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support import layouts, needs
+from tests.support.captures import xplane
 from tests.support.envs import Env
 from tests.support.lab import faults
+from tests.truth import installs
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(900)]
 ROOT = Path(__file__).parents[1]
@@ -47,30 +52,26 @@ def test_it_installs_and_runs(lab, env, wheel, source, desk):
     assert str(guest.site) in html
     assert "no-framework" in html
 
-    install(guest, "jupyterlab")
+    install(guest, *(lower_bounds("lab") + lower_bounds("proxy") if source == "wheel" else ["jupyterlab"]))
     desk.serve(python=guest.python, STANDIN="used_mib=1024")
     desk.visit()
     desk.open_sidebar()
     desk.sidebar.get_by_text("1.0 / 16.0 GiB").wait_for()
+    if source == "wheel":
+        assert desk.server.request(f"proxy/{desk.server.port}/user/a/api")[0] == 200
 
 
-def test_it_upgrades_nothing_in_an_old_environment_and_works_there(lab, env, wheel):
-    old = [
-        "ipython==7.34.0",
-        "ipykernel==6.17.1",
-        "jupyter_client==6.1.12",
-        "jinja2==3.0.0",
-        "packaging==21.0",
-        "psutil==5.9.4",
-        "rich==12.0.0",
-        "ipywidgets==7.7.1",
-        "plotly==5.0.0",
-        "nvidia-ml-py==12.550.52",
-        "numpy<2",
-        "protobuf==3.19.6",
-    ]
+def lower_bounds(extra=None):
+    declared = [Requirement(line) for line in importlib.metadata.requires("ipygpu")]
+    wanted = [it for it in declared if (it.marker.evaluate({"extra": extra}) if it.marker else not extra)]
+    return [f"{it.name}=={next(iter(it.specifier)).version}" for it in wanted]
+
+
+def test_it_upgrades_nothing_at_its_lower_bounds_and_works_there(lab, layout, wheel):
+    installs.with_uv(lab.root / "old", "3.10", [*lower_bounds(), "ipykernel==6.17.1"])
+    env = Env(lab.root / "old")
+    shutil.copytree(layout, env.site, dirs_exist_ok=True)
     layouts.asker(env.site, without=["cusolver"])
-    install(env, *old)
     before = set(env.site.glob("*.dist-info"))
     install(env, wheel)
     assert [path.name.partition("-")[0] for path in set(env.site.glob("*.dist-info")) ^ before] == ["ipygpu"]
@@ -87,3 +88,12 @@ def test_it_upgrades_nothing_in_an_old_environment_and_works_there(lab, env, whe
     assert "a newer panel has taken over" in str(kernel.run("%gpuwatch --no-widget").displays)
     assert kernel.run("%%capture\nimport time; time.sleep(2.5)").of("update_display_data")
     assert "application/vnd.plotly.v1+json" in kernel.run("import ipygpu; ipygpu.watch().figure()").displays[-1]
+    assert kernel.json("%gpumem")["devices"][0]["name"] == "Stand-in GPU"
+    assert kernel.run("%%gpumem\n6 * 7").of("execute_result")[0]["data"]["text/plain"] == "42"
+    kernel.run("%gpumem --track")
+    kernel.run("1")
+    assert "application/vnd.plotly.v1+json" in kernel.run("%gpumem --no-track").displays[-1]
+    (lab.work / "t.xplane.pb").write_bytes(xplane({"/device:GPU:0": {"Stream #1": [("gemm", 0, 90)]}}))
+    summary, timeline = kernel.run("%gpuprofile t.xplane.pb").displays
+    assert ("gemm" in summary["text/html"], "application/vnd.plotly.v1+json" in timeline) == (True, True)
+    assert kernel.value("len(ipygpu.load_profile('t.xplane.pb').figure().data)") == 1

@@ -18,6 +18,7 @@ from ipygpu.errors import IpygpuError
 from ipygpu.system.children import Children
 
 _RUN_TIMEOUT_FACTOR = 4
+_GLANCE_SECONDS = 5.0
 
 
 def choose(python: str | os.PathLike[str] | None = None, kernel: str | None = None, pid: int | None = None) -> Subject:
@@ -72,3 +73,10 @@ def check(
 ) -> Report:
     with Children() as children:
         return Report(Examiner(options, children, progress).facts(subject, run=run), verbose=verbose)
+
+
+def glance(framework: str | None = None, subject: Subject | None = None, *, shell: bool = False) -> Facts:
+    """A quick look, at this process by default, for when the user did not ask for a check."""
+    with Children() as children:
+        options = Options(framework, shell=shell, timeout=_GLANCE_SECONDS, neighbours=False)
+        return Examiner(options, children).facts(subject or subjects.this_process())

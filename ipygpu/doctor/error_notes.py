@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from ipygpu.display.page import Page
 
-_TIMEOUT = 5.0
 _EDGE = 4000
 _LINKS = 8
 
@@ -89,16 +88,11 @@ def explain(error: BaseException) -> Page | None:
 
 def _diagnose(symptom: _Symptom, text: str) -> Page | None:
     from ipygpu.display.page import Mark, Page
-    from ipygpu.doctor.checking import Examiner
-    from ipygpu.doctor.facts.gather import Options
-    from ipygpu.doctor.facts.subjects import this_process
+    from ipygpu.doctor.checking import glance
     from ipygpu.doctor.rules import judge
     from ipygpu.doctor.rules.trials import cupti_refusal
-    from ipygpu.system.children import Children
 
-    with Children() as children:
-        options = Options(symptom.framework, shell=False, timeout=_TIMEOUT, neighbours=False)
-        facts = Examiner(options, children).facts(this_process())
+    facts = glance(symptom.framework)
     findings = [*filter(None, [cupti_refusal(facts, None, text)]), *judge(facts).findings]
     if symptom.codes:
         causes = [finding for finding in findings if finding.code in symptom.codes]

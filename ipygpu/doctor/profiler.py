@@ -5,23 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ipygpu.display.findings import Finding
-from ipygpu.doctor.checking import Examiner
-from ipygpu.doctor.facts.gather import Options
-from ipygpu.doctor.facts.subjects import Subject, from_python, this_process
+from ipygpu.doctor.checking import glance
+from ipygpu.doctor.facts.subjects import from_python
 from ipygpu.doctor.model import Facts
 from ipygpu.doctor.rules import advice, judge
 from ipygpu.doctor.rules.trials import cupti_refusal
-from ipygpu.system.children import Children
 
-_TIMEOUT = 5.0
 _cleared: dict[str, Facts] = {}
-
-
-def glance(framework: str | None = None, subject: Subject | None = None, *, shell: bool = False) -> Facts:
-    """A quick look, at this process by default."""
-    with Children() as children:
-        options = Options(framework, shell=shell, timeout=_TIMEOUT, neighbours=False)
-        return Examiner(options, children).facts(subject or this_process())
 
 
 def obstacle(framework: str) -> Finding | None:

@@ -166,7 +166,9 @@ class Capture:
             raise done.why_unwritten(error) from None
         framework = done.notes.framework
         try:
-            self.profile._load(path, progress, lambda said: self._obstacle or profiler.explain(framework, said))
+            self.profile._load(
+                path, progress, lambda said: self._obstacle or profiler.explain(framework, [*said, *done.complaints])
+            )
         except IpygpuError as error:
             raise done.why_unwritten(error) if done.is_disk_full else error from None
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ipygpu.display import words
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling import INPUT_MARK, usage
+from ipygpu.profiling import INPUT_MARK, chatter, usage
 from ipygpu.profiling.notes import Ending, Notes
 from ipygpu.profiling.recorders import AlreadyRunningError, EndStep, Recorder
 from ipygpu.profiling.usage import Usage
@@ -72,11 +72,13 @@ class Recording:
         self.has_marks = False
         self.notes: Notes | None = None
         """Set once it has stopped."""
+        self.complaints: list[str] = []
         self.failure: Exception | None = None
         self.folder = _new_folder(logdir)
         self._usage = Usage()
         try:
-            recorder.start(self.folder)
+            with chatter.sifted(self.complaints):
+                recorder.start(self.folder)
         except Exception as error:
             with suppress(OSError):
                 self.folder.rmdir()
@@ -154,7 +156,8 @@ class Recording:
                 try:
                     used, threads = Usage().since(self._usage)
                 finally:
-                    self._recorder.stop()
+                    with chatter.sifted(self.complaints):
+                        self._recorder.stop()
                 self.notes = Notes(
                     self._framework, ended_by, can_end, self._recorder.uses_gpu(), usage.cores(), used, threads
                 )

@@ -31,7 +31,7 @@ _LEGEND = {
     Kind.PIPELINE: ("prepares input", "#c9a400"),
     Kind.INPUT: PARTS["input"],
     Kind.COMPILE: PARTS["compile"],
-    Kind.WAIT: ("waits", "#c4c4c4"),
+    Kind.WAIT: ("waits", "rgba(128,128,128,0.3)"),
     Kind.OTHER: PARTS["other"],
 }
 

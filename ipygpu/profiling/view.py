@@ -23,8 +23,8 @@ _TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
 _SHOWN = 5
 _MOST_ROWS = 16
 _ENDINGS = {
-    "steps": "The capture stopped at its bound on steps (--steps), and the code ran on.",
-    "seconds": "The capture stopped at its bound on time (--seconds), and the code ran on.",
+    "steps": "The capture stopped at --steps, and the code ran on.",
+    "seconds": "The capture stopped at --seconds, and the code ran on.",
     "end": "The capture ran to the code's end.",
     "error": "The capture ran until the code failed or was interrupted.",
 }

@@ -59,6 +59,7 @@ def test_keras_agrees_with_xprof(lab, cpu_env):
     kernel = lab.kernel_in(cpu_env)
     cell = kernel.run(f"%%gpuprofile\n{KERAS}\nfit = model(16).fit(rows.map(slowly), verbose=0)\nprint('once')\n6 * 7")
     assert (cell.stream("stdout"), cell.of("execute_result")[0]["data"]["text/plain"]) == ("once\n", "42")
+    assert "Profiler session" not in cell.stream("stderr")
     assert "waits for input" in cell.displays[-2]["text/plain"]
     starved, hooks = last(kernel), kernel.value(HOOKS)
     kernel.run("%%gpuprofile\nbig = model(1024)\nbig.fit(rows, verbose=0);")

@@ -66,7 +66,8 @@ def _elsewhere(facts: Facts, useful: list[Neighbour], gained: list[Build], here:
 
     framework = gained[0].name if len(gained) == 1 else None
     what = f"the CUDA build of {names}" if here else names
-    title = f"{capitalised(subject(facts))} runs the wrong environment: {what} is in {_place(best)}."
+    verb = "are" if gained[1:] and not here else "is"
+    title = f"{capitalised(subject(facts))} runs the wrong environment: {what} {verb} in {_place(best)}."
     registered = next(
         (it for it in useful if it.kernel_name and it.interpreter.prefix == best.interpreter.prefix), None
     )
