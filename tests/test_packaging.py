@@ -84,10 +84,6 @@ def test_it_upgrades_nothing_at_its_lower_bounds_and_works_there(lab, layout, wh
     )
     assert kernel.json("%gpufix")["status"] == "repaired"
     assert kernel.json("%gpufix --save")["status"] == "saved"
-    assert "Stand-in GPU" in kernel.run("%gpuwatch --widget").displays[0]["text/html"]
-    assert "a newer panel has taken over" in str(kernel.run("%gpuwatch --no-widget").displays)
-    assert kernel.run("%%capture\nimport time; time.sleep(2.5)").of("update_display_data")
-    assert "application/vnd.plotly.v1+json" in kernel.run("import ipygpu; ipygpu.watch().figure()").displays[-1]
     assert kernel.json("%gpumem")["devices"][0]["name"] == "Stand-in GPU"
     assert kernel.run("%%gpumem\n6 * 7").of("execute_result")[0]["data"]["text/plain"] == "42"
     kernel.run("%gpumem --track")
@@ -96,4 +92,11 @@ def test_it_upgrades_nothing_at_its_lower_bounds_and_works_there(lab, layout, wh
     (lab.work / "t.xplane.pb").write_bytes(xplane({"/device:GPU:0": {"Stream #1": [("gemm", 0, 90)]}}))
     summary, timeline = kernel.run("%gpuprofile t.xplane.pb").displays
     assert ("gemm" in summary["text/html"], "application/vnd.plotly.v1+json" in timeline) == (True, True)
-    assert kernel.value("len(ipygpu.load_profile('t.xplane.pb').figure().data)") == 1
+    assert kernel.value("len(__import__('ipygpu').load_profile('t.xplane.pb').figure().data)") == 1
+    assert "Stand-in GPU" in kernel.run("%gpuwatch --widget").displays[0]["text/html"]
+    assert "a newer panel has taken over" in str(kernel.run("%gpuwatch --no-widget").displays)
+    assert kernel.run("%%capture\nimport time; time.sleep(2.5)").of("update_display_data")
+    assert (
+        "application/vnd.plotly.v1+json"
+        in kernel.run("import ipygpu; ipygpu.watch().figure()").of("display_data")[-1]["data"]
+    )

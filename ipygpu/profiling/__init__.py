@@ -7,3 +7,4 @@ DEFAULT_LOGDIR = "gpu-profiles"
 # Annotations that the recorders write and the readers know. Saved captures hold them, so they never change.
 INPUT_MARK = "ipygpu: next batch"
 UNFINISHED_MARK = "ipygpu: unfinished step"
+DRAIN_MARK = "ipygpu: waiting for launched work"

@@ -14,6 +14,8 @@ from ipygpu.profiling.notes import Notes
 from ipygpu.profiling.trace import Kind, Trace
 
 _WORKING = 0.1
+_UNSEEN = 0.8
+_NOTABLE_NS = 200_000_000
 _SHORT_KERNEL_NS = 30_000
 # By topic, then framework. Keras takes its backend's.
 _FIXES: dict[str, dict[str | None, Fix]] = {
@@ -78,6 +80,12 @@ _FIXES: dict[str, dict[str | None, Fix]] = {
             "Only less arithmetic or a faster GPU will help. Try bfloat16 for the kernels at the top of the list."
         ),
     },
+    "python": {
+        None: Fix(
+            "%%prun names the Python function. If it is what loads the batches, this shows it as input:",
+            ("for batch in ipygpu.steps(batches): ...",),
+        )
+    },
     "cpu": {None: Fix("A GPU would help most. Otherwise, start with the operations at the top of the list.")},
 }
 
@@ -101,10 +109,11 @@ class Case:
     def misses_gpu(self) -> bool:
         if self.analysis.devices:
             return False
-        if self.notes:
-            return self.notes.used_gpu
+        if self.notes and not self.notes.used_gpu:
+            return False
         launched = any(kind == Kind.LAUNCH for _, kind in self.trace.ops)
-        return launched or any("cupti" in line.lower() for line in self.trace.complaints)
+        allocated = any(name.startswith("GPU") for name in self.trace.peaks)
+        return launched or allocated or any("cupti" in line.lower() for line in self.trace.complaints)
 
     @property
     def bottleneck(self) -> Bottleneck:
@@ -137,10 +146,13 @@ def short(name: str) -> str:
 def summary(case: Case) -> str:
     analysis, bottleneck = case.analysis, case.bottleneck
     whole = "each step" if analysis.steps else "the capture"
+    if case.misses_gpu and bottleneck == "unknown":
+        return "The capture has no GPU events, so the bottleneck is unknown."
     if bottleneck == "unknown":
+        is_cut = case.notes and case.notes.ended_by == "seconds"
         return (
-            "The capture has no GPU events, so the bottleneck is unknown."
-            if case.misses_gpu
+            "No work finished before the capture stopped. Allow longer with --seconds."
+            if is_cut
             else "The capture holds no work."
         )
     share = percent(analysis.share(bottleneck))
@@ -211,6 +223,8 @@ def _explanation(case: Case) -> tuple[str, str, list[str]]:
     kernels, busy = sum(it.kernel_count for it in analysis.devices), sum(it.busy for it in analysis.devices)
     evidence = [f"kernels: {kernels:,}, of {duration(busy / kernels)} on average"] if kernels else []
     evidence.append(f"between operations: {percent(analysis.share('other'))} of the time")
+    if analysis.share("other") >= _UNSEEN:
+        return "python", "The time goes on code that the profiler does not see.", evidence
     is_small = kernels and busy / kernels < _SHORT_KERNEL_NS
     title = (
         "The kernels are so small that launching them takes longer than running them."
@@ -255,6 +269,10 @@ def _absent_gpu(case: Case) -> Iterator[Finding]:
         fix = cause.fix if cause else Fix("If the code ran on the GPU, CUPTI failed. %gpucheck --run says why.")
         title = "A GPU was in use, but the capture has no GPU events."
         yield Finding("no-gpu-events", "error", title, (*why, *said), fix, case.framework)
+    elif (case.notes and case.notes.used_gpu) or (case.framework == "torch" and case.trace.gpus):
+        fix = Fix("Put the model and its batches on the GPU: in PyTorch, with .to('cuda').")
+        title = "There is a GPU, but nothing in this capture ran on it."
+        yield Finding("cpu-only", "warning", title, ("GPU events: none",), fix, case.framework)
     else:
         has_none = cause is not None and cause.code == "no-gpu"
         title = f"This is a profile of the CPU: {'there is no GPU here' if has_none else 'no GPU did any work'}."
@@ -267,6 +285,19 @@ def _limits(case: Case) -> Iterator[Finding]:
         said = tuple(f"profiler: {line[:300]}" for line in case.trace.complaints[:3])
         fix = Fix("Treat the figures as lower bounds. A shorter capture drops fewer events.")
         yield Finding("capture-incomplete", "warning", "The capture may lack some events.", said, fix, case.framework)
+    if case.analysis.outside > max(case.analysis.window.total, _NOTABLE_NS):
+        outside, waiting = case.analysis.outside, case.analysis.outside_input
+        spent = f"outside: {duration(outside)}, of which {percent(waiting / outside)} waits for input"
+        fix = Fix("That is validation, a callback, or the code after the loop. Profile it in a cell of its own.")
+        title = "More time passes between and after the steps than in them."
+        yield Finding(
+            "outside-steps",
+            "warning",
+            title,
+            (f"in the steps: {duration(case.analysis.window.total)}", spent),
+            fix,
+            case.framework,
+        )
     if case.analysis.steps is None:
         is_unbounded = case.framework == "torch" and case.notes and not case.notes.is_bounded
         title = "No steps were marked, so the capture is unbounded." if is_unbounded else "No steps were marked."

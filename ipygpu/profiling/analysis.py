@@ -53,6 +53,9 @@ class Analysis:
     parts: dict[str, int]
     """They add up to the window."""
     warm_up: int
+    outside: int
+    """Time between and after the steps, such as validation, apart from compiling."""
+    outside_input: int
     compile_time: int
     devices: tuple[Device, ...]
     top_ops: tuple[Op, ...]
@@ -80,7 +83,8 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
     edges = [*trace.steps, *((int(lane.starts.min()), int(lane.ends.max())) for lane in trace.lanes)]
     span = min((start for start, _ in edges), default=0), max((end for _, end in edges), default=0)
     window = found.steady if found else intervals.of([span])
-    since = int(window.starts[0]) if found and (skip_set_up or not found.is_steady[0]) else span[0]
+    has_warm_up = found is not None and (skip_set_up or not found.is_steady[0])
+    since = int(window.starts[0]) if has_warm_up else span[0]
 
     kinds = trace.kinds
     devices = tuple(_device(trace, name, kinds, window) for name in trace.devices)
@@ -94,13 +98,22 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
         "host": trace.during(Kind.OP, Kind.LAUNCH),
         "other": window,
     }
-    times, counts, threads = _self_times(trace, kinds, window, since)
+    if trace.framework == "jax" and not devices:  # its work on the CPU runs beside Python, as a GPU's does
+        layers = {"host": layers["host"]} | layers
+    times, counts, threads = _self_times(trace, kinds, window, window if has_warm_up else None)
+    outside = {"input": 0, "other": 0}
+    if found:
+        accounted = intervals.joined(intervals.union(found.starts, found.ends), compiling)
+        later = intervals.of([(int(window.starts[0]), span[1])])
+        outside = _partition({"accounted": accounted, "input": layers["input"], "other": later}, later)
     return Analysis(
         span,
         window,
         found,
         _partition(layers, window),
         since - span[0],
+        outside["input"] + outside["other"],
+        outside["input"],
         compiling.total,
         devices,
         _top_ops(trace, times, counts),
@@ -135,15 +148,20 @@ def pieces(lane: Lane) -> tuple[Array, Array, Array]:
     return starts, ends, lane.ops[events]
 
 
-def _self_times(trace: Trace, kinds: Array, window: Spans, since: int) -> tuple[Array, Array, tuple[float, ...]]:
+def _self_times(
+    trace: Trace, kinds: Array, window: Spans, focus: Spans | None
+) -> tuple[Array, Array, tuple[float, ...]]:
     times, counts, threads = np.zeros(len(kinds)), np.zeros(len(kinds), np.int64), []
     is_work = np.isin(kinds, (Kind.OP, Kind.PIPELINE, Kind.COMPILE, Kind.LAUNCH))
     if trace.framework == "torch":  # a DataLoader with no workers does the work while it "waits"
         is_work |= np.array(["_SingleProcess" in name for name, _ in trace.ops], bool)
     for lane in trace.lanes:
         starts, ends, ops = pieces(lane)
-        times += np.bincount(ops, (ends - starts) * (starts >= since), len(kinds))
-        counts += np.bincount(lane.ops[lane.starts >= since], minlength=len(kinds))
+        times += np.bincount(ops, intervals.within(focus, starts, ends) if focus else ends - starts, len(kinds))
+        seen = (
+            intervals.within(focus, lane.starts, np.maximum(lane.ends, lane.starts + 1)) > 0 if focus else slice(None)
+        )
+        counts += np.bincount(lane.ops[seen], minlength=len(kinds))
         if not lane.device:
             working = is_work[ops]
             threads.append(int(intervals.within(window, starts[working], ends[working]).sum()) / max(1, window.total))

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import CodeType, FrameType
@@ -60,6 +60,7 @@ class Capture:
         self._failure: IpygpuError | None = None
         self._source = _SOURCES[0]
         self._hooks = ExitStack()
+        self._keras_hooks = self._hooks.enter_context(ExitStack())
         self._owner = os.getpid(), threading.get_ident()
         self._obstacle: Finding | None = None
         self.profile = Profile()
@@ -71,6 +72,7 @@ class Capture:
         try:
             self._hooks.callback(detection.ImportWatch(self._on_import).close)
             if self._framework in sys.modules:
+                self._prepare()
                 self._record()
         except BaseException:
             self._hooks.close()
@@ -79,35 +81,48 @@ class Capture:
 
     def _on_import(self, package: str) -> None:
         framework = detection.framework_of(package)
-        if self._recording:
+        if self._recorder:
             self._hook_keras()
-        elif self._is_ours() and framework and self._framework in (None, framework) and not self._failure:
+        elif self._is_ours() and framework and self._framework in (None, framework):
             self._framework = framework
-            try:
-                self._record()
-            except IpygpuError as error:  # it must not break the user's import
-                self._failure = error
+            recorder = self._prepare()
+            # The lines after an import often configure the runtime, which starting a profiler would fix.
+            if starter := recorder.runtime_starter():
+                self._hooks.callback(detection.after_first_call(*starter, self._is_ours, self._record_quietly))
+            else:
+                self._record_quietly()
+
+    def _prepare(self) -> Recorder:
+        assert self._framework
+        self._recorder = recorder_for(self._framework)
+        self._hooks.callback(self._recorder.watch_optimizers(lambda: self.next_step("optimizer")))
+        self._hook_keras()
+        return self._recorder
 
     def _record(self) -> None:
         assert self._framework
         self._obstacle = profiler.obstacle(self._framework)
         if self._obstacle:
             _warn(self._framework, self._obstacle)
-        self._recorder = recorder_for(self._framework)
-        self._hooks.callback(self._recorder.watch_optimizers(lambda: self.next_step("optimizer")))
-        self._unhook_keras: Callable[[], None] = lambda: None
-        self._hooks.callback(lambda: self._unhook_keras())  # noqa: PLW0108 - it is replaced later
-        self._hook_keras()
         self._recording = self._new_recording()
+
+    def _record_quietly(self) -> None:
+        """From inside the user's own code, which an error of ours must not break."""
+        try:
+            self._record()
+        except IpygpuError as error:
+            self._failure = error
 
     def _new_recording(self) -> Recording:
         assert self._framework
         assert self._recorder
-        return Recording(self._framework, self._recorder, self._logdir, self._bounds)
+        started = Recording(self._framework, self._recorder, self._logdir, self._bounds)
+        started.complaints += [self._obstacle.title] if self._obstacle else []
+        return started
 
     def _hook_keras(self) -> None:
-        self._unhook_keras()
-        self._unhook_keras = keras_steps.hook(self, fetches_between_batches=self._framework != "tensorflow")
+        self._keras_hooks.close()
+        self._keras_hooks.callback(keras_steps.hook(self, fetches_between_batches=self._framework != "tensorflow"))
 
     def _is_ours(self) -> bool:
         """Annotations belong to a thread, and a forked worker has a copy of all this."""
@@ -137,6 +152,12 @@ class Capture:
         if self._recording and self._accepts(source):
             self._recording.end_step(is_finished=is_finished and source == self._source)
 
+    def rest(self, source: str) -> None:
+        """A run of steps is over."""
+        self.end(source, is_finished=False)
+        if self._recording and self._accepts(source):
+            self._recording.settle()
+
     def next_step(self, source: str) -> None:
         self.end(source)
         self.begin(source)
@@ -156,7 +177,7 @@ class Capture:
         done = self._recording
         if done is None:
             missing = self._framework or "TensorFlow, PyTorch or JAX"
-            raise self._failure or IpygpuError(f"Nothing was captured: the code ran without importing {missing}.")
+            raise self._failure or IpygpuError(f"Nothing was captured: the code ran without using {missing}.")
         if done.failure or done.notes is None:
             raise done.why_unwritten(done.failure)
         try:
@@ -166,9 +187,7 @@ class Capture:
             raise done.why_unwritten(error) from None
         framework = done.notes.framework
         try:
-            self.profile._load(
-                path, progress, lambda said: self._obstacle or profiler.explain(framework, [*said, *done.complaints])
-            )
+            self.profile._load(path, progress, lambda said: self._obstacle or profiler.explain(framework, said))
         except IpygpuError as error:
             raise done.why_unwritten(error) if done.is_disk_full else error from None
 
@@ -206,4 +225,4 @@ def steps(batches: Iterable[T]) -> Iterator[T]:
             capture.end("user")
             capture.begin("user", fetching=True)
     finally:
-        capture.end("user", is_finished=False)
+        capture.rest("user")

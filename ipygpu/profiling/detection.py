@@ -92,15 +92,38 @@ def is_set_up(node: ast.AST) -> bool:
         return True
     if isinstance(node, ast.Call):
         function = ast.unparse(node.func)
-        is_other_magic = function.endswith("run_line_magic") and ast.unparse(node.args[0]) not in (
-            "'env'",
-            "'load_ext'",
-        )
-        if is_other_magic or not _SET_UP_CALL.fullmatch(function):
+        magic = ast.unparse(node.args[0]) if function.endswith("run_line_magic") else None
+        if magic not in (None, "'env'", "'load_ext'") or not _SET_UP_CALL.fullmatch(function):
             return False
-    return not isinstance(node, ast.BinOp | ast.AugAssign | ast.While) and all(
-        map(is_set_up, ast.iter_child_nodes(node))
-    )
+    if isinstance(node, ast.For | ast.ListComp | ast.SetComp | ast.DictComp) and ".config." not in ast.unparse(node):
+        return False  # iterating is work, where it is over a loader
+    is_work = isinstance(node, ast.BinOp | ast.AugAssign | ast.While)
+    return not is_work and all(map(is_set_up, ast.iter_child_nodes(node)))
+
+
+def after_first_call(
+    owner: object, name: str, counts: Callable[[], bool], then: Callable[[], None]
+) -> Callable[[], None]:
+    """Run `then` once, after the first call of that function that `counts`. Returns the undo."""
+    original = getattr(owner, name, None)
+    if original is None:
+        then()
+        return lambda: None
+
+    def undo() -> None:
+        setattr(owner, name, original)
+
+    def once(*arguments: object, **keywords: object) -> object:
+        is_first = counts() and getattr(owner, name) is once
+        if is_first:
+            undo()
+        result = original(*arguments, **keywords)
+        if is_first:
+            then()
+        return result
+
+    setattr(owner, name, once)
+    return undo
 
 
 class ImportWatch:

@@ -26,6 +26,8 @@ class Notes:
     cores_used: float | None = None
     threads: tuple[float, ...] = ()
     """The share of the time for which each of the busiest threads and child processes ran."""
+    complaints: tuple[str, ...] = ()
+    """What the profiler logged about CUPTI."""
 
     def save(self, capture: Path) -> None:
         content = {"format": FORMAT, "capture": capture.name, **asdict(self)}
@@ -47,6 +49,14 @@ def beside(capture: Path) -> Notes | None:
         cores, used = (None if saved[key] is None else _number(saved[key]) for key in ("cores", "cores_used"))
         flags = bool(saved["is_bounded"]), bool(saved["used_gpu"])
         threads = tuple(map(_number, saved["threads"]))
-        return Notes(str(saved["framework"]), saved["ended_by"], *flags, cores, used, threads)
+        return Notes(
+            str(saved["framework"]),
+            saved["ended_by"],
+            *flags,
+            cores,
+            used,
+            threads,
+            tuple(map(str, saved["complaints"])),
+        )
     except (ValueError, KeyError, TypeError, RecursionError):
         return None

@@ -8,18 +8,20 @@ import os
 import shutil
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ipygpu.display import words
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling import INPUT_MARK, chatter, usage
+from ipygpu.profiling import DRAIN_MARK, INPUT_MARK, chatter, usage
 from ipygpu.profiling.notes import Ending, Notes
 from ipygpu.profiling.recorders import AlreadyRunningError, EndStep, Recorder
 from ipygpu.profiling.usage import Usage
 
 _LEAST_ROOM = 2**20
+_COMPLAINTS = 5
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Recording:
         self._end_step: EndStep | None = None
         self._fetching = ExitStack()
         self._finished = 0
+        self._may_lag = False
         self.has_marks = False
         self.notes: Notes | None = None
         """Set once it has stopped."""
@@ -110,6 +113,19 @@ class Recording:
             if counts:
                 self._count_step()
 
+    def settle(self) -> None:
+        """Where a run of steps ends, wait for its work, so that the steps can be timed by it."""
+        with self._lock:
+            if self._may_lag and not self.notes:
+                self._may_lag = False
+                self._drain(self._recorder.annotate)
+
+    def _drain(self, annotate: Callable[[str], AbstractContextManager[object]] = nullcontext) -> None:
+        with suppress(Exception):  # a failed computation is for the user's own code to meet
+            if wait := self._recorder.backlog():
+                with annotate(DRAIN_MARK):
+                    wait()
+
     def _close_step(self, *, is_finished: bool) -> None:
         end, self._end_step = self._end_step, None
         self._fetching.close()
@@ -118,15 +134,17 @@ class Recording:
 
     def _count_step(self) -> None:
         self._finished += 1
+        self._may_lag = True
         elapsed, bounds = time.monotonic() - self._counting_from, self._bounds
+        has_enough = 0 < bounds.steps < self._finished
         if self._finished == 1:
+            self.settle()
             self._usage, self._counting_from = Usage(), time.monotonic()
             # The marks stop it between steps. The timer is for when they cease, so it allows for slow steps.
             self._set_timer(bounds.seconds and bounds.seconds + 2 * elapsed)
-        elif 0 < bounds.steps < self._finished:
-            self.stop("steps")
-        elif 0 < bounds.seconds <= elapsed:
-            self.stop("seconds")
+        elif has_enough or 0 < bounds.seconds <= elapsed:
+            self.settle()
+            self.stop("steps" if has_enough else "seconds")
 
     def _set_timer(self, seconds: float) -> None:
         if self._timer:
@@ -147,20 +165,19 @@ class Recording:
         with self._lock:
             if self.notes:
                 return
-            can_end = bool(self._timer and self._bounds.seconds) or (
-                self.has_marks and any(vars(self._bounds).values())
-            )
+            is_bounded = bool(self._timer or (self.has_marks and (self._bounds.steps or self._bounds.seconds)))
             self._set_timer(0)
-            self.notes = Notes(self._framework, ended_by, can_end)
+            self.notes = Notes(self._framework, ended_by, is_bounded)
             try:
                 try:
+                    self._drain()
+                    used_gpu = self._recorder.uses_gpu()  # stopping PyTorch's profiler starts CUDA
                     used, threads = Usage().since(self._usage)
                 finally:
                     with chatter.sifted(self.complaints):
                         self._recorder.stop()
-                self.notes = Notes(
-                    self._framework, ended_by, can_end, self._recorder.uses_gpu(), usage.cores(), used, threads
-                )
+                said = tuple(self.complaints[:_COMPLAINTS])
+                self.notes = Notes(self._framework, ended_by, is_bounded, used_gpu, usage.cores(), used, threads, said)
             except Exception as error:  # noqa: BLE001 - reported when the cell ends
                 self.failure = error
 

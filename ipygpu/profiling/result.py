@@ -45,6 +45,7 @@ class Profile(Showable):
                 progress(Page(Mark("pending", f"Reading {path.name}: {min(share, 1):.0%}")))
 
         trace, saved = readers.read(path, tell), notes.beside(path)
+        trace.complaints += saved.complaints if saved else ()
         case = Case(path, trace, analysis.analyse(trace, skip_set_up=saved is not None), saved)
         self._found = replace(case, cause=explain(trace.complaints) if explain else None)
 

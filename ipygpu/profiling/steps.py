@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ipygpu.profiling import intervals
+from ipygpu.profiling import DRAIN_MARK, intervals
 from ipygpu.profiling.intervals import Array, Spans
 from ipygpu.profiling.trace import Kind, Trace
 
@@ -48,6 +48,8 @@ def find(trace: Trace) -> Steps | None:
     if not marks:
         return None
     starts, ends = np.array(marks, np.int64).T
+    last_mark = int(ends[-1])
+    ends = _with_their_backlog(trace, starts, ends)
     durations = ends - starts
     compiles = intervals.within(trace.during(Kind.COMPILE), starts, ends) > _COMPILING * durations
 
@@ -60,8 +62,21 @@ def find(trace: Trace) -> Steps | None:
             is_steady[index] = False
         elif is_steady[index]:
             break
-    ends[-1] = _settled(trace, int(ends[-1]))
-    return Steps(starts, ends, is_steady, int((compiles & is_steady).sum()), marks[-1][1])
+    if ends[-1] == last_mark:
+        ends[-1] = _settled(trace, last_mark)
+    return Steps(starts, ends, is_steady, int((compiles & is_steady).sum()), last_mark)
+
+
+def _with_their_backlog(trace: Trace, starts: Array, ends: Array) -> Array:
+    """A recorder marks its wait for the work that a run of steps left behind. That belongs to the run's last step."""
+    drain, ends = trace.ops.get((DRAIN_MARK, Kind.WAIT), -1), ends.copy()
+    for lane in trace.lanes:
+        waited = (lane.ops == drain) & (lane.ends - lane.starts > _PAUSE_NS)
+        for start, end in zip(lane.starts[waited].tolist(), lane.ends[waited].tolist(), strict=True):
+            index = int(np.searchsorted(starts, start)) - 1
+            if index >= 0:
+                ends[index] = max(ends[index], min(end, starts[index + 1]) if index + 1 < len(starts) else end)
+    return ends
 
 
 def _settled(trace: Trace, end: int) -> int:

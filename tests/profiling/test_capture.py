@@ -154,6 +154,14 @@ for done, batch in enumerate(torch.utils.data.DataLoader(Slow(), 4)):
     kernel.run("theirs = torch.profiler.profile(); theirs.start()")
     assert "already running" in kernel.run("%%gpuprofile\nnets[0](batch)", ok=False).stream("stderr")
     kernel.run("theirs.stop()")
+    nested = kernel.run("%%gpuprofile\nwith torch.profiler.profile():\n    nets[0](batch)", ok=False)
+    assert "took its place" in nested.stream("stderr")
+    kernel.run("class Mine(torch.optim.SGD):\n    def step(self): time.sleep(0.05); super().step()")
+    kernel.run("%%gpuprofile\nmine = Mine(nets[0].parameters(), 0.1)\nfor _ in range(5):\n    mine.step()")
+    assert last(kernel)["steps"]["count"] == 4
+    kernel.run("loader = torch.utils.data.DataLoader(Slow(), 4)")
+    kernel.run("%%gpuprofile\nfor batch in loader: pass\nprint('done')")
+    assert last(kernel)["bottleneck"] == "input"
     kernel.run("import jax\ndef opaque(): pass")
     assert "jax and torch" in kernel.run("%%gpuprofile\nopaque()", ok=False).stream("stderr")
     kernel.run("%%gpuprofile --framework jax\nopaque()")
@@ -182,6 +190,25 @@ for _ in ipygpu.steps(range(12)):
     kernel.run(SLOW_GENERATOR)
     found = last(kernel)
     assert (found["framework"], found["bottleneck"]) == ("jax", "input")
+
+    kernel.run("""big = keras.Sequential([keras.Input((64,)), *(keras.layers.Dense(it) for it in (1024, 1024, 1))])
+big.compile("adam", "mse")
+fit = lambda: big.fit(np.ones((3072, 64)), np.ones((3072, 1)), batch_size=512, epochs=3, verbose=0)
+fit()""")
+    kernel.run("%%gpuprofile\nbig; fit();")
+    found = last(kernel)
+    assert "The CPU is the limit" in found["summary"], "each epoch's backlog belongs to its steps"
+    assert found["steps"]["count"] * found["steps"]["mean_ms"] > 0.6 * (
+        found["capture"]["duration_ms"] - found["capture"]["warm_up_ms"]
+    )
+
+
+def test_a_script_configures_its_framework_before_the_capture_starts(lab, cpu_env):
+    script = "import jax\njax.config.update('jax_num_cpu_devices', 2)\njax.numpy.ones(3) + 1\nprint(len(jax.devices()))"
+    (lab.work / "train.py").write_text(script)
+    kernel = lab.kernel_in(cpu_env)
+    assert kernel.run("%%gpuprofile\n%run train.py").stream("stdout") == "2\n"
+    assert last(kernel)["capture"]["compile_ms"] > 0
 
 
 def test_keras_on_pytorch(lab, cpu_env):

@@ -68,6 +68,24 @@ def test_a_capture_that_lost_its_gpu_says_so(load):
     assert "Failed to load libcupti" in repr(profile)
 
 
+def test_a_model_left_on_the_cpu_is_not_blamed_on_cupti(load):
+    finding = load(kineto([span("cpu_op", "aten::mm", 0, 900)])).findings[0]
+    assert (finding.code, finding.severity, ".to('cuda')" in finding.fix.text) == ("cpu-only", "warning", True)
+
+
+def test_slow_validation_is_pointed_out(load):
+    events = [("train", start, 100, {"step_num": 1}) for start in (0, 100, 900_000)]
+    profile = load(xplane({"/host:CPU": {"python": [*events, ("IteratorGetNextOp::DoCompute", 500, 810_000)]}}))
+    assert profile.findings[-1].code == "outside-steps"
+    assert "900 ms, of which 90% waits for input" in profile.findings[-1].evidence[1]
+    assert "ipygpu.steps" in profile.findings[1].fix.commands[0]
+
+
+def test_whole_numbers_may_have_a_point(load):
+    events = [span("gpu_memcpy", "Memcpy HtoD", 0.0, 5.0, device=0.0, bytes=8.0, correlation=3.0)]
+    assert load(kineto(events)).to_dict()["copies"][0]["bytes"] == 8
+
+
 def test_dropped_events_are_mentioned(load):
     profile = load(xplane({"/device:GPU:0": {"Stream #1": [("k", 0, 9)]}}, ["CUPTI dropped 7 events"]))
     assert "capture-incomplete" in codes(profile.to_dict())

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -21,3 +22,10 @@ def package_sources():
     """The variables by which this machine's installers find their index, for a process that gets no others."""
     wanted = ("PIP_", "UV_", "SSL_CERT", "REQUESTS_CA", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
     return {name: value for name, value in os.environ.items() if name.upper().startswith(wanted)}
+
+
+def python(version):
+    root = Path(__file__).parents[2]
+    candidates = [root / f".venv-{version}/bin/python", *Path.home().glob(f".pyenv/versions/{version}.*/bin/python")]
+    found = next((path for path in candidates if path.exists()), None) or shutil.which(f"python{version}")
+    return found or unavailable(f"needs Python {version}: put python{version} on PATH")

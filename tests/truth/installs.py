@@ -52,7 +52,10 @@ def cached(name, build):
 
 def with_uv(prefix, python, requirements):
     uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", python or sys.executable, prefix], check=True)
+    subprocess.run(
+        [*uv, "venv", "--allow-existing", "--python", needs.python(python) if python else sys.executable, prefix],
+        check=True,
+    )
     subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", prefix, *requirements], check=True)
 
 

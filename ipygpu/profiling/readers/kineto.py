@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ipygpu.profiling import INPUT_MARK, UNFINISHED_MARK
+from ipygpu.profiling import DRAIN_MARK, INPUT_MARK, UNFINISHED_MARK
 from ipygpu.profiling.trace import LATEST_NS, Kind, Lane, Progress, Trace
 
 # Kineto has renamed its categories, so each has two or three spellings.
@@ -33,7 +33,7 @@ _ON_HOST = {
 _BY_NAME = (
     (Kind.INPUT, re.compile(rf"enumerate\((DataLoader|DataPipe)\)|{INPUT_MARK}$")),
     (Kind.COMPILE, re.compile(r".*\(dynamo_timed\)$")),
-    (Kind.WAIT, re.compile(r"(cuda|cu|hip)\w*Synchronize")),
+    (Kind.WAIT, re.compile(rf"(cuda|cu|hip)\w*Synchronize|{DRAIN_MARK}$")),
 )
 _EVENT = object()
 """Takes the place of each event once it is read, so that the parsed file is never in memory whole."""
@@ -66,9 +66,9 @@ def _kind(category: str, name: str) -> Kind:
 
 
 def _whole(value: object) -> int:
-    if type(value) is not int:
-        raise TypeError(value)
-    return value
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    raise TypeError(value)
 
 
 class _Reader:
@@ -98,7 +98,9 @@ class _Reader:
             elif item["ph"] in ("B", "E") or len(item["ph"]) != 1:
                 raise ValueError("has events of a kind that PyTorch's profiler does not write")
         except (KeyError, TypeError, AttributeError, OverflowError):
-            raise ValueError(f"is damaged: event {self.count} lacks a field, or has a wrong value in one") from None
+            raise ValueError(
+                f"is damaged: event {self.count} lacks a field, or has text or a wrong number for one"
+            ) from None
         return _EVENT
 
     def _take_span(self, event: dict[str, Any]) -> None:
@@ -115,7 +117,9 @@ class _Reader:
         else:
             op = self._trace.op(name, _kind(category, name))
             device = f"GPU {_whole(details.get('device', event['pid']))}" if category in _ON_DEVICE else None
-            self._lanes[device, event["pid"], event["tid"]].extend((start, end, op, details.get("correlation", 0)))
+            self._lanes[device, event["pid"], event["tid"]].extend(
+                (start, end, op, _whole(details.get("correlation", 0)))
+            )
             if device and "bytes" in details:
                 self._trace.copied[op] = self._trace.copied.get(op, 0) + _whole(details["bytes"])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ipygpu.profiling import INPUT_MARK
+from ipygpu.profiling import DRAIN_MARK, INPUT_MARK
 from ipygpu.profiling.intervals import Array
 from ipygpu.profiling.readers import xplane_schema as schema
 from ipygpu.profiling.trace import LATEST_NS, Kind, Lane, Progress, Trace
@@ -26,7 +26,7 @@ _HOST_KINDS = tuple(
             r"|\w*(Compiler|Client)::(Compile|RunBackend|RunHloPasses)|XlaCompile|HLO passes|HLO Transforms",
         ),
         (Kind.WAIT, r".*(Synchronize|BlockHostUntilDone|::Await|\(wait for|np\.asarray\(jax)|Iterator::.*Prefetch$"),
-        (Kind.WAIT, r"InstantiatedCapturedFunction::"),
+        (Kind.WAIT, rf"InstantiatedCapturedFunction::|{DRAIN_MARK}$"),
         (Kind.PIPELINE, r"Iterator::|[^:\s]+:(Eager)?PyFunc(Stateless)?$"),
         (Kind.OTHER, r"[^:\s]+:(__\w+|\w*PartitionedCall|\w*IteratorGetNext\w*|_Arg|_Retval|\w*(While|If)|_?Xla\w+)$"),
         (Kind.OP, r"[^:\s]+:[A-Z_]\w*$|EagerLocalExecute: (?!__|\w*Iterator|\w*Optional)"),

@@ -22,7 +22,13 @@ class Recorder(Protocol):
     def start(self, folder: Path) -> None: ...
 
     def stop(self) -> None:
-        """Wait for the work that was launched, then write the capture under the folder."""
+        """Write the capture under the folder."""
+
+    def backlog(self) -> Callable[[], object] | None:
+        """A function that waits for the work that was launched, or None where none can be running."""
+
+    def runtime_starter(self) -> tuple[object, str] | None:
+        """The owner and name of the function that starts the runtime, if it has yet to and a profiler would."""
 
     def begin_step(self, number: int) -> EndStep: ...
 

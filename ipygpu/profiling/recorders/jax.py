@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from ipygpu.doctor.frameworks.common import peek
 from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
 
 jax = importlib.import_module("jax")
+_BRIDGE = "jax._src.xla_bridge"
 
 
 class Recorder:
@@ -29,16 +32,21 @@ class Recorder:
 
     def stop(self) -> None:
         try:
-            for array in jax.live_arrays():
-                with suppress(Exception):  # it was donated, or its computation failed
-                    array.block_until_ready()
-        finally:
-            try:
-                jax.profiler.stop_trace()
-            except BaseException:
-                # After a failed write JAX believes that it is still tracing, and would refuse every later capture.
-                importlib.import_module("jax._src.profiler")._profile_state.reset()
-                raise
+            jax.profiler.stop_trace()
+        except BaseException:
+            # After a failed write JAX believes that it is still tracing, and would refuse every later capture.
+            importlib.import_module("jax._src.profiler")._profile_state.reset()
+            raise
+
+    def backlog(self) -> Callable[[], object] | None:
+        pending = []
+        for array in jax.live_arrays():
+            with suppress(Exception):  # it was donated, or its computation failed
+                pending += [] if array.is_ready() else [array]
+        return (lambda: jax.block_until_ready(pending)) if pending else None
+
+    def runtime_starter(self) -> tuple[object, str] | None:
+        return None if peek(_BRIDGE, "_backends") else (sys.modules.get(_BRIDGE), "backends")
 
     def begin_step(self, number: int) -> EndStep:
         annotation = jax.profiler.TraceAnnotation("train")

@@ -11,6 +11,7 @@ from ipygpu.doctor.frameworks.common import peek
 from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
 
 tf = importlib.import_module("tensorflow")
+_CONTEXT = "tensorflow.python.eager.context"
 
 
 class Recorder:
@@ -23,11 +24,15 @@ class Recorder:
             raise AlreadyRunningError("tf.profiler.experimental.stop()") from None
 
     def stop(self) -> None:
-        try:
-            if self.uses_gpu() and hasattr(tf.test.experimental, "sync_devices") and tf.executing_eagerly():
-                tf.test.experimental.sync_devices()
-        finally:
-            tf.profiler.experimental.stop()
+        tf.profiler.experimental.stop()
+
+    def backlog(self) -> Callable[[], object] | None:
+        return (
+            getattr(tf.test.experimental, "sync_devices", None) if self.uses_gpu() and tf.executing_eagerly() else None
+        )
+
+    def runtime_starter(self) -> tuple[object, str] | None:
+        return None if peek(_CONTEXT, "_context", "_initialized") else (peek(_CONTEXT, "Context"), "ensure_initialized")
 
     def begin_step(self, number: int) -> EndStep:
         annotation = tf.profiler.experimental.Trace("train")
@@ -48,5 +53,5 @@ class Recorder:
 
     def uses_gpu(self) -> bool:
         # Asking TensorFlow itself would start its runtime.
-        devices = peek("tensorflow.python.eager.context", "_context", "_logical_devices")
+        devices = peek(_CONTEXT, "_context", "_logical_devices")
         return isinstance(devices, list) and any(device.device_type == "GPU" for device in devices)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 import os
 import platform
+import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -30,10 +32,18 @@ class Recorder:
             self._profiler.start()
 
     def stop(self) -> None:
-        self._profiler.stop()  # it waits for the GPU itself
+        if not torch.autograd._profiler_enabled():  # stopping it now would crash the process
+            raise RuntimeError("another profiler, started by the code itself, took its place.")
+        self._profiler.stop()
         self._session.mkdir(parents=True)
         self._profiler.export_chrome_trace(os.fspath(self._session / f"{platform.node() or 'host'}.pt.trace.json"))
         del self._profiler
+
+    def backlog(self) -> Callable[[], object] | None:
+        return torch.cuda.synchronize if self.uses_gpu() else None
+
+    def runtime_starter(self) -> tuple[object, str] | None:
+        return None  # work on the CPU starts nothing that could be waited for
 
     def begin_step(self, number: int) -> EndStep:
         annotation = self.annotate(f"ProfilerStep#{number}")
@@ -62,7 +72,10 @@ class Recorder:
         def after_step(optimizer: object, *_: object) -> None:
             """A GAN has two optimizers and one step. The first leads, until another steps twice without it."""
             nonlocal leader
-            if is_compiling():
+            if is_compiling() or (self.uses_gpu() and torch.cuda.is_current_stream_capturing()):
+                return
+            callers = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1))]
+            if callers.count(callers[0]) > 1:  # one optimizer's step within another's, as by super().step()
                 return
             if leader in (None, id(optimizer)) or id(optimizer) in since_leader:
                 leader = id(optimizer)
