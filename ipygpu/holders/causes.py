@@ -118,18 +118,27 @@ def _gpu_cause(case: _Case) -> _Cause:
         title = f"One request, for {size(asked)}, is larger than the whole GPU."
         fix = Fix("Check the shapes in the failing line for a broadcast or a batch that is larger than you meant.")
         return _Cause("gpu-too-small", 0, title, fix)
+    if failure.is_outside_pool and total and (failure.free or 0) > total / 2:
+        title = "CUDA refused a request, though most of this GPU is free."
+        fix = Fix("Check whether the failing line asks for pinned RAM, for another GPU, or for one very large array.")
+        return _Cause("out-of-memory", 0, title, fix)
     # A desktop's 200 MiB would "explain" any small request, so a cause has to be a real share of the card.
     least = total // 10 if total else 256 * MIB
     causes = [
         it for it in (_others(case), _hidden(case), *_reserves(case), _fragments(case)) if it and it.size >= least
     ]
     if limited := _limit(case):  # the card has room, so only what is inside the allocator can be in the way
-        return next((it for it in causes if it.code == "hidden-holders" and it.size >= asked), limited)
+        inside = ("hidden-holders", "fragmentation") if _fits_limit(failure) else ("hidden-holders",)
+        return next((it for it in causes if it.code in inside and it.size >= asked), limited)
     if causes and sum(cause.size for cause in causes) >= asked - (failure.free or 0):
         return max(causes, key=lambda cause: cause.size)
     if total is None or (failure.in_use is None and not case.account.is_ours):
         return _Cause("out-of-memory", 0, f"{case.who} ran out of GPU memory, and nothing shows why.", Fix(_SMALLER))
     return _Cause("gpu-too-small", 0, "This work needs more memory than the GPU has.", Fix(_SMALLER))
+
+
+def _fits_limit(failure: Failure) -> bool:
+    return (failure.in_use or 0) + (failure.asked or 0) <= (failure.limit or 0)
 
 
 def _limit(case: _Case) -> _Cause | None:
@@ -138,7 +147,10 @@ def _limit(case: _Case) -> _Cause | None:
         return None
     held = failure.reserved or failure.in_use or 0
     needed = (failure.in_use or 0) + failure.asked
-    if not failure.limit < needed <= min(0.95 * failure.total, held + (failure.free or 0)):
+    has_room = needed <= min(0.95 * failure.total, held + (failure.free or 0))
+    # PyTorch counts what it has reserved against the limit, and names the limit in its message only if one is set.
+    is_refused = failure.framework == "torch" and held + failure.asked > failure.limit
+    if not (has_room and (is_refused or not _fits_limit(failure))):
         return None
     how = FRAMEWORKS[failure.framework].higher_limit()
     title = f"{case.who} may use only {size(failure.limit)} of this GPU, which has room for more."

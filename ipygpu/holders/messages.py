@@ -10,7 +10,8 @@ from typing import Any
 from ipygpu.holders.model import HOST, Failure
 
 _SIZE = r"(\d+(?:\.\d+)?) ?(bytes|B|[KMGTPE]iB)\b"
-_TORCH = r"CUDA out of memory\. Tried to allocate|Allocation on device.{0,60}(out of memory|would exceed)"
+# Some releases cut the asynchronous allocator's message off after its first three words.
+_TORCH = r"(?m)CUDA out of memory\. Tried to allocate|Allocation on device.{0,9}would exceed|^Allocation on device ?$"
 _TORCH_FIGURES = {
     "asked": (rf"Tried to allocate {_SIZE}", rf"Requested +: {_SIZE}"),
     # 2.1 spelt it "capacty".
@@ -24,10 +25,11 @@ _TORCH_FIGURES = {
 _TORCH_UNUSED = (rf"{_SIZE} is reserved by PyTorch but unallocated", rf"{_SIZE} cached\)")
 _TORCH_HOST = r"DefaultCPUAllocator: (?:can't allocate|not enough) memory: you tried to allocate (\d+) bytes"
 _TENSORFLOW = r"OOM when allocating (?:temporary )?tensor (?:with|of) shape ?\[([\d, ]*)\](?: and type (\w+))?(.*)"
+_HOST_ALLOCATOR = r"(?:by|with) allocator \w*(?:cpu|host)"
 _ITEM_SIZES = {"bool": 1, "half": 2, "float": 4, "double": 8}
 _XLA = (rf"Out of memory while trying to allocate {_SIZE}", r"Failed to allocate request for [\d.]+\w+ \((\d+)(B)\)")
 _XLA_HOST = (rf"Out of memory allocating {_SIZE}",)
-_IN_POOL = r"Dst tensor is not initialized|failed to allocate memory \[Op:"
+_IN_POOL = r"Dst tensor is not initialized|failed to allocate memory\s+(?:\[Op:|\[\[)"
 _OUTSIDE_POOL = (
     r"CUDA (?:runtime )?error(?: \(2\))? ?: out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
     r"|(?:CUBLAS|CUSOLVER|CUSPARSE)_STATUS_ALLOC_FAILED|CUDNN_STATUS_\w*(?:ALLOC|DEVICE_ALLOCATION)_FAILED"
@@ -36,7 +38,8 @@ _OUTSIDE_POOL = (
 _DISGUISES = (
     r"(?:CUBLAS|CUDNN|CUSOLVER)_STATUS_(?:NOT_INITIALIZED|INTERNAL_ERROR)|Failed to get convolution algorithm"
     r"|DNN library initialization failed|Unable to find a valid cuDNN algorithm|Blas \w+ launch failed"
-    r"|[Ff]ailed to create cublas handle|without BLAS support|No BLAS support for stream"
+    r"|[Ff]ailed to create cublas handle|without BLAS support|No (?:BLAS|Blas) support (?:for|in) stream"
+    r"|Failed to initialize BLAS support|No algorithm worked!|unable to find an engine to execute this computation"
 )
 
 
@@ -49,7 +52,7 @@ def read(text: str, raised_by: str | None = None) -> Failure | None:
     if match := re.search(_TENSORFLOW, text):
         return _tensorflow(*match.groups())
     if asked := _size(text, _XLA):
-        return Failure(raised_by or "jax", asked=asked)
+        return Failure(raised_by or "jax", HOST if re.search(_HOST_ALLOCATOR, text) else None, asked)
     if asked := _size(text, _XLA_HOST):
         return Failure(raised_by or "jax", HOST, asked)
     if match := re.search(_IN_POOL, text):
@@ -71,6 +74,8 @@ def _size(text: str, patterns: tuple[str, ...]) -> int | None:
 def _torch(text: str) -> Failure:
     ordinal = re.search(r"(?:GPU|Allocation on device) (\d+)", text)
     sizes: dict[str, Any] = {name: _size(text, patterns) for name, patterns in _TORCH_FIGURES.items()}
+    if (sizes["own"] or 0) > 2**60:  # where the driver has no size for a process, as on WSL, it prints 2**64 bytes
+        sizes["own"] = None
     device = f"cuda:{ordinal[1]}" if ordinal else None
     failure = Failure("torch", device, is_old_format="already allocated" in text, **sizes)
     unused = _size(text, _TORCH_UNUSED)
@@ -82,5 +87,5 @@ def _tensorflow(shape: str, dtype: str | None, rest: str) -> Failure:
     item = _ITEM_SIZES.get(dtype or "", int(bits[0]) // 8 if bits else None)
     asked = math.prod(map(int, re.findall(r"\d+", shape))) * item if item else None
     # Its GPU:N is not CUDA's N after `set_visible_devices`, so the device is left to be found.
-    is_host = re.search(r"device:CPU|by allocator \w*(?:cpu|host)", rest)
+    is_host = re.search(f"device:CPU|{_HOST_ALLOCATOR}", rest)
     return Failure("tensorflow", HOST if is_host else None, asked)
