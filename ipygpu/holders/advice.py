@@ -11,6 +11,7 @@ from ipygpu.holders.census import Holder
 from ipygpu.holders.frameworks import FRAMEWORKS
 from ipygpu.holders.model import GIB, HOST, MIB, Pool, Setting
 from ipygpu.holders.scene import Scene
+from ipygpu.holders.tables import some
 
 FREE = ("%gpumem --free",)
 
@@ -42,9 +43,8 @@ def set_variable(framework: str, setting: Setting) -> Fix:
     return Fix(text, (f"%env {setting.variable}={setting.value}",))
 
 
-def sized_names(holders: Sequence[Holder], most: int = 3) -> str:
-    names = [f"{holder.name} ({size(holder.bytes)})" for holder in holders[:most]]
-    return listing([*names, *([f"{len(holders) - most} more"] if len(holders) > most else [])])
+def sized_names(holders: Sequence[Holder]) -> str:
+    return some([f"{holder.name} ({size(holder.bytes)})" for holder in holders])
 
 
 def _hidden(holders: Sequence[Holder]) -> Finding:

@@ -80,7 +80,8 @@ class Watch:
             has_risen = level.peak is not None and before.peak is not None and level.peak > before.peak
             # Linux updates its counter lazily, so there a sample may be a few pages above it.
             is_exact = has_risen and (meter[0] == HOST or (level.peak or 0) >= sampled)
-            peak = max(sampled, level.peak or 0) if has_risen else sampled
+            # A counter that fell was reset during the run, so it saw a part of it.
+            peak = max(sampled, level.peak or 0) if level.peak != before.peak else sampled
             usages.append(Usage(*meter, before.now, level.now, peak, not is_exact))
         return tuple(usages)
 

@@ -34,8 +34,10 @@ class Ownership:
         numbers = {position: graph.number(root.value) for position, root in enumerate(roots)}
         self.starts = {position: it for position, it in numbers.items() if it is not None and it in self._children}
         """The roots that lead to a tensor."""
+        self._shared_nodes: list[tuple[int, int]] = []
         for kind in ("variable", "output", "traceback"):
             self._settle([position for position in self.starts if roots[position].kind == kind])
+        self._share_graphs()
 
     def chain(self, number: int) -> list[int]:
         numbers = [number]
@@ -61,6 +63,18 @@ class Ownership:
         for number in borrowers:
             self._spread(number, None)
 
+    def _share_graphs(self) -> None:
+        """Every graph of a model meets the others at its weights. That is sharing only where a node saved a tensor."""
+        bearing: set[int] = set()
+        for start in self._graph.blocks if self._shared_nodes else ():
+            number: int | None = start
+            while number is not None and number not in bearing:
+                bearing.add(number)
+                number = self.claims[number].parent
+        for node, root in self._shared_nodes:
+            if node in bearing:
+                self.sharers.setdefault(self.claims[node].root, set()).add(root)
+
     def _spread(self, start: int, borrowers: list[int] | None) -> None:
         root, queue = self.claims[start].root, deque([start])
         while queue:
@@ -74,7 +88,9 @@ class Ownership:
 
     def _claim(self, number: int, root: int, parent: int | None) -> bool:
         if earlier := self.claims.get(number):
-            if earlier.root != root:
+            if earlier.root != root and self._role_of(number) == "graph":
+                self._shared_nodes.append((number, root))
+            elif earlier.root != root:
                 self.sharers.setdefault(earlier.root, set()).add(root)
             return False
         self.claims[number] = Claim(root, parent, self._role(number, parent), len(self.claims))

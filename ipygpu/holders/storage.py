@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ipygpu.holders.model import Block
+from ipygpu.holders.model import HOST, Block
 
 
 @dataclass(slots=True)
@@ -37,7 +37,9 @@ def group(blocks: Mapping[int, list[Block]]) -> list[Storage]:
     merged: list[Storage] = []
     start = 0
     for device, address, number, block in sorted(placed, key=lambda it: it[:2]):
-        if merged and merged[-1].device == device and address < start + merged[-1].size:
+        # On Apple's GPUs, for one, an address is a handle, and says nothing of where the memory ends.
+        is_flat = device == HOST or device.startswith("cuda")
+        if merged and merged[-1].device == device and address < start + (merged[-1].size if is_flat else 1):
             merged[-1].size = max(merged[-1].size, address + block.size - start)
             merged[-1].users.append((number, block))
         else:

@@ -203,3 +203,14 @@ def test_really_running_out_of_ram_is_not_blamed_on_the_gpu(kernel):
     note = kernel.run("step()", ok=False).text
     assert "PyTorch ran out of the host's RAM, not of GPU memory. [host-memory-exhausted]" in note
     assert "this traceback holds 4 MiB" in note
+
+
+def test_graphs_that_meet_only_at_the_weights_share_nothing(kernel):
+    kernel.run("""
+model = torch.nn.Linear(64, 64)
+first = model(torch.ones(8, 64)).relu().sum()
+doubled = first * 2
+second = model(torch.ones(8, 64)).relu().sum()
+""")
+    found = holders(kernel)
+    assert [found[name]["shared_with"] for name in ("first", "second")] == [["doubled"], []]

@@ -157,8 +157,11 @@ def pools() -> list[Pool]:
 
 
 def empty_cache() -> None:
-    if peek("torch.cuda", "_initialized"):
-        sys.modules["torch.cuda"].empty_cache()
+    cuda = sys.modules.get("torch.cuda")
+    # It makes a context on the current device, which is the first GPU even if all the work is on another.
+    if cuda and (used := pools()):
+        with cuda.device(used[0].device):
+            cuda.empty_cache()
 
 
 def preallocation() -> Setting | None:
