@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from ipygpu.holders import freeing, scene, tracking
+from ipygpu.holders import scene
 from ipygpu.holders.report import MemoryReport
 
 if TYPE_CHECKING:
@@ -18,5 +18,11 @@ def running_shell() -> InteractiveShell | None:
 
 
 def look(shell: InteractiveShell | None, budget: float, *, free: bool) -> MemoryReport:
-    freed = freeing.free(shell, budget) if free else None
-    return MemoryReport(scene.gather(shell, budget, tracking.assigning_cells()), freed, tracking.ledger())
+    freed = None
+    if free:
+        from ipygpu.holders import freeing
+
+        freed = freeing.free(shell, budget)
+    tracking = sys.modules.get("ipygpu.holders.tracking")  # there is no ledger until something has imported it
+    cells, ledger = (tracking.assigning_cells(), tracking.ledger()) if tracking else (None, None)
+    return MemoryReport(scene.gather(shell, budget, cells), freed, ledger)

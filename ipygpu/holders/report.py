@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipygpu.display.page import Mark, Page, Showable, Table
 from ipygpu.display.words import size
 from ipygpu.holders import advice, tables
 from ipygpu.holders.accounts import OWN, Account
 from ipygpu.holders.frameworks import FRAMEWORKS
-from ipygpu.holders.freeing import Freed, Release
-from ipygpu.holders.ledger import MemoryLedger
 from ipygpu.holders.model import HOST, SCHEMA
 from ipygpu.holders.roots import LAST_TRACEBACK
 from ipygpu.holders.scene import Scene
+
+if TYPE_CHECKING:
+    from ipygpu.holders.freeing import Freed, Release
+    from ipygpu.holders.ledger import MemoryLedger
 
 
 class MemoryReport(Showable):

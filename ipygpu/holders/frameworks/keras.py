@@ -10,15 +10,23 @@ from ipygpu.holders.model import OPAQUE, Kind
 
 _NAME = re.compile(r"(?:keras|tf_keras)\..*\.(\w+)")
 # Most of a layer's objects are under these, which lead to no tensor that its other attributes don't.
-_BOOKKEEPING = (
+_BOOKKEEPING = {
+    "_build_shapes_dict",
+    "_call_context_args",
+    "_call_has_context_arg",
     "_call_signature",
+    "_dtype_policy",
     "_inbound_nodes",
+    "_input_spec",
     "_outbound_nodes",
     "_self_unconditional_checkpoint_dependencies",
     "_self_unconditional_dependency_names",
     "_torch_params",
+    "_tracked",
+    "_tracker",
     "build",
-)
+    "call_signature_parameters",
+}
 
 
 def kind_of(cls: type, name: str) -> Kind | None:
