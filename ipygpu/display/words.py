@@ -24,6 +24,16 @@ def size(number_of_bytes: int) -> str:
     return f"{mebibytes:.1f} MiB".replace(".0 ", " ") if abs(mebibytes) < 10 else f"{mebibytes:.0f} MiB"
 
 
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def duration(nanoseconds: float) -> str:
+    size, unit = next((it for it in ((1e9, "s"), (1e6, "ms")) if nanoseconds >= it[0]), (1e3, "µs"))
+    value = nanoseconds / size
+    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
 def dotted(version: Iterable[int]) -> str:
     return ".".join(map(str, version))
 

@@ -4,136 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
 from ipygpu.display import words
 from ipygpu.display.findings import Finding, Fix
-from ipygpu.profiling.analysis import Analysis, Bottleneck
-from ipygpu.profiling.notes import Notes
-from ipygpu.profiling.trace import Kind, Trace
+from ipygpu.display.words import duration, percent
+from ipygpu.profiling.analysis import Analysis
+from ipygpu.profiling.case import Case
+from ipygpu.profiling.fixes import FIXES
+from ipygpu.profiling.trace import Kind
 
 _WORKING = 0.1
 _UNSEEN = 0.8
 _NOTABLE_NS = 200_000_000
 _SHORT_KERNEL_NS = 30_000
-# By topic, then framework. Keras takes its backend's.
-_FIXES: dict[str, dict[str | None, Fix]] = {
-    "input": {
-        "tensorflow": Fix(
-            "Prepare batches in parallel and ahead of time. If they fit in memory, add .cache() after the costly part. "
-            "Python code in the pipeline (py_function, a generator) runs one call at a time.",
-            ("dataset = dataset.map(prepare, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)",),
-        ),
-        "torch": Fix(
-            "Load batches in more worker processes, up to one for each free core. If they are all busy, make each "
-            "sample cheaper: decode and resize once, ahead of time.",
-            ("DataLoader(dataset, batch_size, num_workers=4, persistent_workers=True, pin_memory=True)",),
-        ),
-        None: Fix(
-            "Prepare the next batch while this one is computed: in worker processes, or with a prefetching loader."
-        ),
-    },
-    "transfer": {
-        "tensorflow": Fix("Send less: keep images as uint8 until they are on the GPU, and avoid .numpy() in the loop."),
-        "torch": Fix(
-            "Pin the batches so that copies overlap with work, and avoid .cpu() and .item() in the loop.",
-            ("DataLoader(..., pin_memory=True)", "batch = batch.to('cuda', non_blocking=True)"),
-        ),
-        None: Fix("Put data that is reused on the device once, and fetch results outside the loop."),
-    },
-    "recompile": {
-        "tensorflow": Fix(
-            "Give every step the same shapes (pad, or batch with drop_remainder=True), pass tensors in place of Python "
-            "numbers, and make each tf.function once, outside the loop."
-        ),
-        "torch": Fix(
-            "Give every step the same shapes, or compile with dynamic=True. TORCH_LOGS=recompiles names the cause."
-        ),
-        None: Fix(
-            "Give every step the same shapes and static arguments, and call jax.jit only once. To see why:",
-            ("jax.config.update('jax_explain_cache_misses', True)",),
-        ),
-    },
-    "compile": {None: Fix("This is paid once. Run the cell again, with the same model, to profile the steady work.")},
-    "launches": {
-        "tensorflow": Fix(
-            "Give it more work for each Python call: a larger batch, @tf.function round a custom step, or for Keras:",
-            ("model.compile(..., steps_per_execution=32, jit_compile=True)",),
-        ),
-        "torch": Fix(
-            "Give it more work for each Python call: a larger batch, no .item() or print in the loop, or:",
-            ("model = torch.compile(model, mode='reduce-overhead')",),
-        ),
-        None: Fix("Put the whole step under jax.jit, use a larger batch, and don't read results in the loop."),
-    },
-    "device": {
-        "tensorflow": Fix(
-            "Only less arithmetic or a faster GPU will help. Try mixed precision, before building the model:",
-            ("keras.mixed_precision.set_global_policy('mixed_float16')",),
-        ),
-        "torch": Fix(
-            "Only less arithmetic or a faster GPU will help. Try torch.compile, or mixed precision:",
-            ("with torch.autocast('cuda', dtype=torch.bfloat16): ...",),
-        ),
-        None: Fix(
-            "Only less arithmetic or a faster GPU will help. Try bfloat16 for the kernels at the top of the list."
-        ),
-    },
-    "python": {
-        None: Fix(
-            "%%prun names the Python function. If it is what loads the batches, this shows it as input:",
-            ("for batch in ipygpu.steps(batches): ...",),
-        )
-    },
-    "cpu": {None: Fix("A GPU would help most. Otherwise, start with the operations at the top of the list.")},
-}
-
-
-@dataclass(frozen=True)
-class Case:
-    """Everything that is known of one capture."""
-
-    path: Path
-    trace: Trace
-    analysis: Analysis
-    notes: Notes | None
-    cause: Finding | None = None
-    """Why the GPU is absent, where the doctor could tell."""
-
-    @property
-    def framework(self) -> str | None:
-        return self.notes.framework if self.notes else self.trace.framework
-
-    @property
-    def misses_gpu(self) -> bool:
-        if self.analysis.devices:
-            return False
-        if self.notes and not self.notes.used_gpu:
-            return False
-        launched = any(kind == Kind.LAUNCH for _, kind in self.trace.ops)
-        allocated = any(name.startswith("GPU") for name in self.trace.peaks)
-        return launched or allocated or any("cupti" in line.lower() for line in self.trace.complaints)
-
-    @property
-    def bottleneck(self) -> Bottleneck:
-        return self.analysis.bottleneck(misses_gpu=self.misses_gpu)
-
-    @property
-    def threads(self) -> tuple[float, ...]:
-        return self.notes.threads if self.notes and self.notes.threads else self.analysis.threads
-
-
-def percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def duration(nanoseconds: float) -> str:
-    value, unit = next(
-        ((nanoseconds / size, name) for size, name in ((1e9, "s"), (1e6, "ms")) if nanoseconds >= size),
-        (nanoseconds / 1e3, "µs"),
-    )
-    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 
 def short(name: str) -> str:
@@ -184,7 +67,7 @@ def _bottleneck(case: Case) -> Iterator[Finding]:
     if case.bottleneck == "unknown":
         return
     topic, title, evidence = _explanation(case)
-    fixes = _FIXES[topic]
+    fixes = FIXES[topic]
     if cpu := cpu_use(case):
         evidence.append(f"CPU: {cpu}")
     yield Finding(

@@ -13,8 +13,8 @@ from ipygpu.display.findings import Finding
 from ipygpu.display.page import Mark, Page, Showable
 from ipygpu.errors import IpygpuError
 from ipygpu.profiling import advice, analysis, notes, readers, view
-from ipygpu.profiling.advice import Case
 from ipygpu.profiling.analysis import Bottleneck
+from ipygpu.profiling.case import Case
 
 if TYPE_CHECKING:
     from ipygpu.display.figures import Figure

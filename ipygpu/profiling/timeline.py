@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ipygpu.display import words
 from ipygpu.display.figures import THEME
 from ipygpu.display.page import printable
 from ipygpu.profiling import advice, analysis, intervals
-from ipygpu.profiling.advice import Case
+from ipygpu.profiling.case import Case
 from ipygpu.profiling.intervals import Array
 from ipygpu.profiling.trace import Kind, Lane
 from ipygpu.profiling.view import PARTS
@@ -155,7 +156,7 @@ class Timeline:
             shapes.append(f'<text x="{x + 18}" y="13">{bars["name"]}</text>')
             x += 32 + 6 * len(bars["name"])
         for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
-            label = advice.duration(share * length * 1e6) if share else "0"
+            label = words.duration(share * length * 1e6) if share else "0"
             shapes.append(f'<text x="{left + width * share}" y="{bottom + 14}" text-anchor="{anchor}">{label}</text>')
         svg = (
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1000 {bottom + 20}" fill="#808080" '

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from ipygpu.display import words
 from ipygpu.display.findings import verdict_of
 from ipygpu.display.page import Mark, Page, Share, Table
+from ipygpu.display.words import duration, percent
 from ipygpu.profiling import advice
-from ipygpu.profiling.advice import Case, duration, percent
 from ipygpu.profiling.analysis import Op
+from ipygpu.profiling.case import Case
 
 PARTS = {
     "device": ("GPU computes", "#2e9e4f"),

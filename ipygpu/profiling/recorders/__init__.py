@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 EndStep = Callable[[bool], None]
 """Ends a step's annotation. It is told whether the step ran to its end."""
@@ -38,6 +38,18 @@ class Recorder(Protocol):
         """Call `on_step` as each training step ends, where the framework can tell. Returns the undo."""
 
     def uses_gpu(self) -> bool: ...
+
+
+def begin_xla_step(annotation: Any, number: int) -> EndStep:
+    """TensorFlow and JAX share XLA's profiler, where an annotation can be made a step as it ends."""
+    annotation.__enter__()
+
+    def end(is_finished: bool) -> None:
+        if is_finished:
+            annotation.set_metadata(step_num=number, _r=1)
+        annotation.__exit__(None, None, None)
+
+    return end
 
 
 def recorder_for(framework: str) -> Recorder:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from ipygpu.doctor.frameworks.common import peek
-from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
+from ipygpu.profiling.recorders import AlreadyRunningError, EndStep, begin_xla_step
 
 jax = importlib.import_module("jax")
 _BRIDGE = "jax._src.xla_bridge"
@@ -49,15 +49,7 @@ class Recorder:
         return None if peek(_BRIDGE, "_backends") else (sys.modules.get(_BRIDGE), "backends")
 
     def begin_step(self, number: int) -> EndStep:
-        annotation = jax.profiler.TraceAnnotation("train")
-        annotation.__enter__()
-
-        def end(is_finished: bool) -> None:
-            if is_finished:
-                annotation.set_metadata(step_num=number, _r=1)  # these make it a step for TensorBoard
-            annotation.__exit__(None, None, None)
-
-        return end
+        return begin_xla_step(self.annotate("train"), number)
 
     def annotate(self, name: str) -> AbstractContextManager[object]:
         annotation: AbstractContextManager[object] = jax.profiler.TraceAnnotation(name)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ipygpu.doctor.frameworks.common import peek
-from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
+from ipygpu.profiling.recorders import AlreadyRunningError, EndStep, begin_xla_step
 
 tf = importlib.import_module("tensorflow")
 _CONTEXT = "tensorflow.python.eager.context"
@@ -35,14 +35,7 @@ class Recorder:
         return None if peek(_CONTEXT, "_context", "_initialized") else (peek(_CONTEXT, "Context"), "ensure_initialized")
 
     def begin_step(self, number: int) -> EndStep:
-        annotation = tf.profiler.experimental.Trace("train")
-
-        def end(is_finished: bool) -> None:
-            if is_finished:
-                annotation.set_metadata(step_num=number, _r=1)  # these make it a step for TensorBoard
-            annotation.__exit__(None, None, None)
-
-        return end
+        return begin_xla_step(self.annotate("train"), number)
 
     def annotate(self, name: str) -> AbstractContextManager[object]:
         annotation: AbstractContextManager[object] = tf.profiler.experimental.Trace(name)

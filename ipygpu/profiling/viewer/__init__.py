@@ -9,7 +9,7 @@ import sys
 from ipygpu.display import screen
 from ipygpu.display.page import Code, Mark, Page
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling.advice import Case
+from ipygpu.profiling.case import Case
 from ipygpu.profiling.viewer import address, server
 
 _IN_A_CELL_SECONDS = 60  # short, because saving the notebook writes the ticket to a file

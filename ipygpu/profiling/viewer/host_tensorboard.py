@@ -20,6 +20,7 @@ import sys
 import tempfile
 import threading
 import time
+import types
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +93,6 @@ def _private_logdir(capture: str, root: str) -> str:
 
 def _tensorboard(logdir: str) -> Application:
     module = importlib.import_module
-    # Naming the plugins avoids tensorboard.default, which before 2.21 needs pkg_resources.
     board = module("tensorboard.program").TensorBoard(
         plugins=[
             module("tensorboard.plugins.core.core_plugin").CorePluginLoader(),
@@ -137,6 +137,8 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     # Neither part needs a framework, and importing one costs seconds and may take the GPU.
     sys.modules.update(dict.fromkeys(("tensorflow", "jax", "torch")))  # type: ignore[arg-type]
+    # Before 2.21 TensorBoard imports this, which has left setuptools, for parts that are not used here.
+    sys.modules["pkg_resources"] = types.ModuleType("pkg_resources")
     serving = importlib.import_module("werkzeug.serving")
     logging.getLogger("werkzeug").setLevel("ERROR")
     importlib.import_module("xprof.profile_plugin")  # TensorBoard would only log a plugin that fails

@@ -23,6 +23,11 @@ _child: _Child | None = None
 
 class _Child:
     def __init__(self) -> None:
+        if importlib.util.find_spec("google.protobuf.internal.builder") is None:
+            raise IpygpuError(
+                "XProf needs protobuf 3.20 or later, which TensorFlow before 2.12 forbids. "
+                "Open this capture from another environment, with %gpuprofile PATH --tensorboard."
+            )
         missing = [name for name in ("tensorboard", "xprof") if importlib.util.find_spec(name) is None]
         if missing:
             command = profiler.install_command(missing)
