@@ -10,7 +10,7 @@ import numpy as np
 from ipygpu.profiling import intervals, steps
 from ipygpu.profiling.intervals import Array, Spans
 from ipygpu.profiling.steps import Steps
-from ipygpu.profiling.trace import Kind, Lane, Trace
+from ipygpu.profiling.trace import Kind, Trace
 
 Bottleneck = Literal["input", "device", "host", "transfer", "compile", "unknown"]
 _ON_DEVICE = (Kind.KERNEL, Kind.DEVICE_COPY, Kind.TRANSFER)
@@ -140,14 +140,6 @@ def _device(trace: Trace, name: str, kinds: Array, window: Spans) -> Device:
     )
 
 
-def pieces(lane: Lane) -> tuple[Array, Array, Array]:
-    """(starts, ends, ops) of what the lane itself was doing, moment by moment."""
-    if lane.device:  # kernels overlap, but one is never part of another
-        return lane.starts, lane.ends, lane.ops
-    starts, ends, events = intervals.innermost(lane.starts, lane.ends)
-    return starts, ends, lane.ops[events]
-
-
 def _self_times(
     trace: Trace, kinds: Array, window: Spans, focus: Spans | None
 ) -> tuple[Array, Array, tuple[float, ...]]:
@@ -156,7 +148,7 @@ def _self_times(
     if trace.framework == "torch":  # a DataLoader with no workers does the work while it "waits"
         is_work |= np.array(["_SingleProcess" in name for name, _ in trace.ops], bool)
     for lane in trace.lanes:
-        starts, ends, ops = pieces(lane)
+        starts, ends, ops = lane.pieces
         times += np.bincount(ops, intervals.within(focus, starts, ends) if focus else ends - starts, len(kinds))
         seen = (
             intervals.within(focus, lane.starts, np.maximum(lane.ends, lane.starts + 1)) > 0 if focus else slice(None)

@@ -79,7 +79,9 @@ def innermost(starts: Array, ends: Array) -> tuple[Array, Array, Array]:
     depth = np.cumsum(np.where(opens, 1, -1), dtype=np.int32)
 
     # The owner after a boundary is the event that last opened at the same depth.
-    by_depth = np.argsort(depth, kind="stable")
+    by_depth = np.argsort(
+        depth.astype(np.min_scalar_type(depth.max(initial=0))), kind="stable"
+    )  # small types sort fast
     last_open = np.maximum.accumulate(np.where(opens[by_depth], np.arange(2 * count), 0))
     owners = np.empty(2 * count, np.int64)
     owners[by_depth] = order[by_depth[last_open]] - count

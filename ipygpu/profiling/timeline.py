@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import html
+import itertools
 import json
 from collections import Counter
 from typing import Any, NamedTuple
@@ -13,12 +14,13 @@ import numpy as np
 from ipygpu.display import words
 from ipygpu.display.figures import THEME
 from ipygpu.display.page import printable
-from ipygpu.profiling import advice, analysis, intervals
+from ipygpu.profiling import advice, intervals
 from ipygpu.profiling.case import Case
 from ipygpu.profiling.intervals import Array
 from ipygpu.profiling.trace import Kind, Lane
 from ipygpu.profiling.view import PARTS
 
+_MOST_BARS = 6000
 _MOST_BYTES = 450_000
 _MOST_ROWS = {True: 6, False: 6}  # by whether they are a device's
 _ROW_PIXELS = 22
@@ -53,12 +55,15 @@ class Timeline:
         self._start, self._end = (int(window.starts[0]), int(window.ends[-1])) if window.total else (0, 1)
         self._ops = list(case.trace.ops)
         self._rows = self._choose(case)
-        columns = 4000
+        columns = 2 * _MOST_BARS
         while True:
-            self._series = self._thin(columns)
-            if len(json.dumps(self._series)) < _MOST_BYTES:
-                break
-            columns //= 2
+            groups = [self._group(row, columns) for row in self._rows]
+            bars = sum(map(len, groups))
+            if bars <= _MOST_BARS:
+                self._series = self._bars(groups)
+                if len(json.dumps(self._series)) < _MOST_BYTES:
+                    break
+            columns = min(columns // 2, columns * _MOST_BARS // bars)
 
     def __bool__(self) -> bool:
         return bool(self._series)
@@ -73,7 +78,7 @@ class Timeline:
         view = intervals.of([(self._start, self._end)])
 
         def busy(lane: Lane) -> int:
-            return intervals.overlap(intervals.union(lane.starts, lane.ends), view)
+            return int(intervals.within(view, *lane.pieces[:2]).sum())
 
         for on_device, most in _MOST_ROWS.items():
             lanes = [(busy(lane), lane) for lane in case.trace.lanes if bool(lane.device) is on_device]
@@ -81,36 +86,36 @@ class Timeline:
             for lane in sorted((lane for _, lane in busiest), key=lambda it: not it.name.startswith("python")):
                 name = printable(f"{lane.device or 'CPU'}: {lane.name}"[:36])
                 names[name] += 1
-                starts, ends, ops = analysis.pieces(_without_the_inside_of_waits(lane, kinds))
+                starts, ends, ops = _with_whole_waits(lane, kinds)
                 keep = np.flatnonzero((ends > self._start) & (starts < self._end))
-                keep = keep[np.argsort(starts[keep], kind="stable")]
                 label = name if names[name] == 1 else f"{name} ({names[name]})"
                 rows.append(
                     _Row(label, np.maximum(starts[keep], self._start), np.minimum(ends[keep], self._end), ops[keep])
                 )
         return rows
 
-    def _thin(self, columns: int) -> list[dict[str, Any]]:
-        """Long events stay as they are. Short neighbours within one column become one bar of their total length."""
+    def _group(self, row: _Row, columns: int) -> Array:
+        """Where each bar begins. Long events stay as they are, and short neighbours in one column are joined."""
         resolution = max(1, (self._end - self._start) // max(1, columns))
+        is_long, column = row.ends - row.starts >= resolution, row.starts // resolution
+        is_long &= np.cumsum(is_long) <= columns  # kernels overlap, so a row can hold any number of long ones
+        return np.flatnonzero(np.r_[True, is_long[1:] | is_long[:-1] | (column[1:] != column[:-1])][: len(column)])
+
+    def _bars(self, groups: list[Array]) -> list[dict[str, Any]]:
+        """A joined bar has its events' total length, and the name and colour of the longest."""
         series: dict[tuple[str, str], dict[str, Any]] = {}
-        for index, row in enumerate(self._rows):
-            lengths, column = row.ends - row.starts, row.starts // resolution
-            is_long = lengths >= resolution
-            # Kernels can overlap, and so a row can hold any number of long ones.
-            is_long &= np.cumsum(is_long) <= columns
-            firsts = np.flatnonzero(np.r_[True, is_long[1:] | is_long[:-1] | (column[1:] != column[:-1])])
-            for first, after in zip(firsts.tolist(), [*firsts[1:].tolist(), len(lengths)], strict=True):
-                if after > first:
-                    op = int(row.ops[first + int(lengths[first:after].argmax())])
-                    name, look = ("step", _STEP) if op < 0 else (self._ops[op][0], _LEGEND[self._ops[op][1]])
-                    bars = series.setdefault(look, _empty_series(*look))
-                    length = min(int(lengths[first:after].sum()), int(row.ends[first:after].max() - row.starts[first]))
-                    bars["y"].append(index)
-                    bars["base"].append(round((int(row.starts[first]) - self._start) / 1e6, 4))
-                    bars["x"].append(round(length / 1e6, 4))
-                    more = f" and {after - first - 1} shorter" * (after - first > 1)
-                    bars["customdata"].append(_as_text(advice.short(name)) + more)
+        for index, (row, firsts) in enumerate(zip(self._rows, groups, strict=True)):
+            lengths = row.ends - row.starts
+            for first, after in itertools.pairwise([*firsts.tolist(), len(lengths)]):
+                op = int(row.ops[first + int(lengths[first:after].argmax())])
+                name, look = ("step", _STEP) if op < 0 else (self._ops[op][0], _LEGEND[self._ops[op][1]])
+                bars = series.get(look) or series.setdefault(look, _empty_series(*look))
+                length = min(int(lengths[first:after].sum()), int(row.ends[first:after].max() - row.starts[first]))
+                bars["y"].append(index)
+                bars["base"].append(round((int(row.starts[first]) - self._start) / 1e6, 4))
+                bars["x"].append(round(length / 1e6, 4))
+                more = f" and {after - first - 1} shorter" * (after - first > 1)
+                bars["customdata"].append(_as_text(advice.short(name)) + more)
         return list(series.values())
 
     def plotly(self) -> dict[str, Any]:
@@ -166,12 +171,14 @@ class Timeline:
         return f'<img src="data:image/svg+xml;base64,{source}" alt="timeline" style="width:100%;max-width:72em">'
 
 
-def _without_the_inside_of_waits(lane: Lane, kinds: Array) -> Lane:
-    """So that a wait for input shows as one, and not as the layers that pass it on."""
+def _with_whole_waits(lane: Lane, kinds: Array) -> tuple[Array, Array, Array]:
+    """The lane's pieces, where a wait for input shows as one, and not as the layers that pass it on."""
+    starts, ends, ops = lane.pieces
     is_wait = kinds[lane.ops] == Kind.INPUT
-    waits = intervals.union(lane.starts[is_wait], lane.ends[is_wait])
-    keep = is_wait | (intervals.within(waits, lane.starts, lane.ends) < lane.ends - lane.starts)
-    return Lane(lane.name, lane.device, lane.starts[keep], lane.ends[keep], lane.ops[keep])
+    if is_wait.any():
+        waits = intervals.union(lane.starts[is_wait], lane.ends[is_wait])
+        ops = np.where(intervals.within(waits, starts, ends) > 0, lane.ops[is_wait][0], ops)
+    return starts, ends, ops
 
 
 def _empty_series(name: str, colour: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -42,6 +43,15 @@ class Lane:
     """Indexes into `Trace.ops`."""
     links: Array | None = None
     """CUDA's correlation ids, which pair a launch with its kernel. Other events have 0."""
+
+    @functools.cached_property
+    def pieces(self) -> tuple[Array, Array, Array]:
+        """(starts, ends, ops) of what the lane itself was doing, in order."""
+        if self.device:  # kernels overlap, but one is never part of another
+            order = np.argsort(self.starts, kind="stable")
+            return self.starts[order], self.ends[order], self.ops[order]
+        starts, ends, events = intervals.innermost(self.starts, self.ends)
+        return starts, ends, self.ops[events]
 
 
 @dataclass

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from itertools import chain
-from operator import attrgetter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ _HOST_KINDS = tuple(
 )
 # The Python tracer's calls wrap everything, and an eager operation's time would go to the other two.
 _LEFT_OUT = ("$", "EagerKernelExecute", "KernelAndDeviceFunc::Run")
+_CHUNK = 50_000
 _LINK = "correlation_id"
 
 
@@ -41,6 +41,10 @@ def read(content: list[bytes], progress: Progress) -> Trace:
     size, done = len(content[0]), 0
     trace = Trace()
     device_steps: dict[str, tuple[int, int]] = {}
+
+    def tell(before: int, length: int, share: float) -> None:
+        progress((before + share * length) / size)
+
     try:
         space = schema.Space.FromString(content.pop())
         trace.complaints = [_text(it) for it in (*space.errors, *space.warnings)]
@@ -50,9 +54,8 @@ def read(content: list[bytes], progress: Progress) -> Trace:
             raise ValueError(_FOREIGN)
         for plane in planes:
             for data in plane.lines:
-                plane.read_line(schema.Line.FromString(data))
+                plane.read_line(schema.Line.FromString(data), partial(tell, done, len(data)))
                 done += len(data)
-                progress(done / size)
     except DecodeError:
         raise ValueError(_FOREIGN) from None
     trace.steps = trace.steps or list(device_steps.values())
@@ -61,6 +64,18 @@ def read(content: list[bytes], progress: Progress) -> Trace:
 
 def _text(data: bytes) -> str:
     return data.decode(errors="replace")
+
+
+def _times(events: Any, origin: int, progress: Progress) -> tuple[Array, Array, Array]:
+    """(ids, starts, ends)."""
+    chunks = []
+    for first in range(0, len(events), _CHUNK):
+        chunks.append(schema.columns(events[first : first + _CHUNK]))
+        progress(first / len(events))
+    ids, offsets, durations = np.concatenate(chunks, axis=1)
+    if durations.min() < 0 or max(durations.max(), offsets.max(), -int(offsets.min())) >= 2**62:
+        raise ValueError("is damaged: an event has an impossible time")
+    return ids, offsets // 1000 + origin, (offsets + durations) // 1000 + origin
 
 
 def _device_kind(name: str, stats: dict[str, Any]) -> Kind:
@@ -103,16 +118,15 @@ class _Plane:
             for it in holder.stats
         }
 
-    def read_line(self, line: Any) -> None:
+    def _event_stats(self, event: bytes) -> dict[str, Any]:
+        return self._stats(schema.Event.FromString(event))
+
+    def read_line(self, line: Any, progress: Progress) -> None:
         name, events = _text(line.name), line.events
         # A device's other lines repeat the work of its streams.
         if not events or (self._device and not name.startswith("Stream #") and name != "Steps"):
             return
-        fields = chain.from_iterable(map(attrgetter("id", "offset_ps", "duration_ps"), events))
-        ids, offsets, durations = np.fromiter(fields, np.int64, 3 * len(events)).reshape(-1, 3).T
-        if durations.min() < 0 or max(durations.max(), offsets.max(), -int(offsets.min())) >= 2**62:
-            raise ValueError("is damaged: an event has an impossible time")
-        starts, ends = offsets // 1000 + line.timestamp_ns, (offsets + durations) // 1000 + line.timestamp_ns
+        ids, starts, ends = _times(events, line.timestamp_ns, progress)
         if self._device and name == "Steps":
             self._add_device_steps(ids, starts, ends)
             return
@@ -123,7 +137,7 @@ class _Plane:
             kind, sample = self._classify(int(ids[indexes[0]]), events[int(indexes[0])])
             op_name = self._names.get(int(ids[indexes[0]]), "unnamed")
             if "step_num" in sample and not self._device:
-                finished = [it for it in indexes.tolist() if "step_num" in self._stats(events[it])]
+                finished = [it for it in indexes.tolist() if "step_num" in self._event_stats(events[it])]
                 self._trace.steps += zip(starts[finished].tolist(), ends[finished].tolist(), strict=True)
             elif op_name == "MemoryAllocation":
                 self._add_peaks(events, indexes)
@@ -141,10 +155,10 @@ class _Plane:
             if int(ends.max()) - int(self._trace.lanes[0].starts[0]) > LATEST_NS:
                 raise ValueError("is damaged: an event has an impossible time")
 
-    def _classify(self, event_id: int, event: Any) -> tuple[Kind, dict[str, Any]]:
+    def _classify(self, event_id: int, event: bytes) -> tuple[Kind, dict[str, Any]]:
         """Events of one name are alike, so the first stands for all."""
         if event_id not in self._kinds:
-            name, stats = self._names.get(event_id, ""), self._stats(event)
+            name, stats = self._names.get(event_id, ""), self._event_stats(event)
             self._kinds[event_id] = (_device_kind if self._device else _host_kind)(name, stats), stats
             if name.startswith("PjitFunction"):
                 self._trace.framework = "jax"
@@ -154,19 +168,20 @@ class _Plane:
 
     def _links(self, events: Any, indexes: Array) -> list[int]:
         wanted = next(key for key, name in self._stat_names.items() if name == _LINK)
-        found = (next((it for it in events[index].stats if it.id == wanted), None) for index in indexes.tolist())
+        stats = (schema.Event.FromString(events[index]).stats for index in indexes.tolist())
+        found = (next((it for it in some if it.id == wanted), None) for some in stats)
         return [(it.signed or it.unsigned) % 2**63 if it else 0 for it in found]
 
     def _add_peaks(self, events: Any, indexes: Array) -> None:
         for index in indexes.tolist():
-            stats = self._stats(events[index])
+            stats = self._event_stats(events[index])
             held = stats.get("bytes_allocated"), stats.get("bytes_reserved", 0)
             if "allocator_name" in stats and all(isinstance(it, int) for it in held):
                 self._trace.note_peak(str(stats["allocator_name"]), sum(held))  # type: ignore[arg-type]
 
     def _add_copies(self, op: int, events: Any, indexes: Array) -> None:
         for index in indexes.tolist():
-            if size := re.search(r"\bsize:(\d{1,18})", str(self._stats(events[index]).get("memcpy_details"))):
+            if size := re.search(r"\bsize:(\d{1,18})", str(self._event_stats(events[index]).get("memcpy_details"))):
                 self._trace.copied[op] = self._trace.copied.get(op, 0) + int(size[1])
 
     def _add_device_steps(self, ids: Array, starts: Array, ends: Array) -> None:
