@@ -61,7 +61,8 @@ def main(job: str = "", *options: str) -> int:
         return subprocess.call([sys.executable, "-c", start, *options])
     if job == "test":
         set_up("dev" if "-m" in options and not any(it.startswith("not ") for it in options) else "test")
-        return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *options], cwd=ROOT)
+        workers = min(4, (os.cpu_count() or 1) + 1)  # the tests spend a third of their time waiting
+        return subprocess.call([PYTHON, "-m", "pytest", f"--numprocesses={workers}", *options], cwd=ROOT)
     if job == "lint":
         set_up("dev")
         tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])

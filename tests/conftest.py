@@ -1,5 +1,6 @@
 import collections
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,12 @@ from tests.support.desk import QUIET, Desk
 from tests.support.envs import Env
 from tests.support.lab import Lab
 from tests.truth import installs
+
+
+def pytest_configure():
+    # A job that a script starts in the background ignores interrupts, and so would every child of the tests.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

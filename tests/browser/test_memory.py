@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.holders.test_causes import SMALL_CARD
+from tests.support.desk import THEMES
 
 pytestmark = [pytest.mark.browser, pytest.mark.frameworks]
 TRAIN = """%load_ext ipygpu
@@ -19,7 +20,7 @@ history, odd = [], {'<img src=x> $a_1$': torch.ones(512, 512)}"""
 LEAK = "history.append(torch.ones(4096, 4096))"
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"] if "IPYGPU_SCREENSHOTS" in os.environ else ["dark"])
+@pytest.mark.parametrize("theme", THEMES if "IPYGPU_SCREENSHOTS" in os.environ else ["dark"])
 def test_the_report_the_ledger_and_the_note(lab, cpu_env, desk, theme):
     holds = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
     neighbour = lab.start(sys.executable, "-c", holds, JPY_SESSION_NAME="idle.ipynb")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import layouts
+from tests.support.desk import THEMES
 
 pytestmark = pytest.mark.browser
 CONTRAST = """element => {
@@ -14,7 +15,7 @@ CONTRAST = """element => {
 NO_CURSOR = ".jp-cell-toolbar, .jp-Collapser { visibility: hidden } .jp-Cell { box-shadow: none !important }"
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("theme", THEMES)
 def test_a_fault_is_shown_and_repaired(lab, make_env, desk, theme):
     env = make_env("home/envs/ml").with_ipygpu()
     layouts.asker(env.site, without=["cusolver"])
@@ -35,7 +36,7 @@ def test_a_fault_is_shown_and_repaired(lab, make_env, desk, theme):
     desk.keep_cells(f"details-{theme}")
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("theme", THEMES)
 def test_the_terminal_is_shown_beside_the_kernel_and_values_stay_text(lab, make_env, desk, theme):
     env = make_env("home/envs/ml").with_ipygpu()
     folder = env.move("libcupti.so*", lab.home / "cuda/extras/CUPTI/lib64")

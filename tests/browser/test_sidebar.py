@@ -9,6 +9,7 @@ from playwright.sync_api import TimeoutError as PageTimeoutError
 from playwright.sync_api import expect
 
 from tests.support import layouts
+from tests.support.desk import THEMES
 from tests.support.servers import Scenario, until
 
 pytestmark = pytest.mark.browser
@@ -175,11 +176,12 @@ def test_in_notebook_7(lab, desk):
     from_palette(desk.page, "Show GPU Memory", "ipygpu:show-sidebar")
     expect(row(desk, "train.ipynb")).to_contain_text("3.0 GiB")
     desk.keep("notebook-7")
+    until(lambda: server.request("api/kernels")[1][0]["connections"])
     desk.sidebar.get_by_role("button", name="Check this notebook").click()
     expect(desk.page.locator(".jp-Dialog")).to_contain_text("GPU check: train.ipynb")
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("theme", THEMES)
 def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, desk, theme):
     scenario, server, page = Scenario(lab), desk.serve(theme=theme), desk.page
     train, sweep = (server.holder(name) for name in ("train.ipynb", "learning-rate-sweep-december.ipynb"))

@@ -9,6 +9,8 @@ from tests.support import layouts
 from tests.support.servers import TOKEN, Server, notebook
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# Only the eye can tell the dark theme from the light, so it is run for its pictures.
+THEMES = ["light", "dark"] if "IPYGPU_SCREENSHOTS" in os.environ else ["light"]
 
 
 class Desk:

@@ -56,7 +56,7 @@ def with_uv(prefix, python, requirements):
         [*uv, "venv", "--allow-existing", "--python", needs.python(python) if python else sys.executable, prefix],
         check=True,
     )
-    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", prefix, *requirements], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", prefix, *requirements], check=True)
 
 
 def with_conda(prefix, specs):
@@ -76,7 +76,19 @@ def with_conda(prefix, specs):
 def get(name):
     if name in CONDA:
         return cached(name, lambda prefix: with_conda(prefix, CONDA[name]))
-    return cached(name, lambda prefix: with_uv(prefix, *WHEELS[name]))
+
+    def build(prefix):
+        with_uv(prefix, *WHEELS[name])
+        compile_by_importing(prefix, name.partition("-")[0])
+
+    return cached(name, build)
+
+
+def compile_by_importing(prefix, *modules):
+    """Or each clone would compile the framework again. Compiling all of it takes several times as long."""
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    for module in modules:
+        subprocess.run([prefix / "bin/python", "-c", f"import {module}"], env=env, capture_output=True, check=False)
 
 
 def clone(env, prefix):
@@ -91,6 +103,9 @@ def cpu_builds():
     def build(prefix):
         with_uv(prefix, None, ["tensorflow-cpu", "jax", "tensorboard", "xprof", "pip"])
         # pip, and this release, so that a CPU wheel among pip's configured sources is used where there is one.
-        subprocess.run([prefix / "bin/python", "-m", "pip", "install", "--quiet", "torch==2.13.0"], check=True)
+        subprocess.run(
+            [prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", "torch==2.13.0"], check=True
+        )
+        compile_by_importing(prefix, "tensorflow", "torch")
 
     return cached("cpu-frameworks", build)
