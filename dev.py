@@ -55,7 +55,8 @@ def main(job: str = "", *options: str) -> int:
     if job == "hardware":
         set_up("")
         # Last on the path, so that the frameworks keep their own numpy and protobuf.
-        site = subprocess.check_output([PYTHON, "-c", "import site; print(site.getsitepackages()[-1])"], text=True)
+        where = "import sysconfig; print(sysconfig.get_path('platlib'))"
+        site = subprocess.check_output([PYTHON, "-c", where], text=True)
         start = f"import runpy, sys; sys.path[:] = [{str(ROOT)!r}, *sys.path[1:], {site.strip()!r}]; "
         start += "runpy.run_module('tests.hardware', run_name='__main__')"
         return subprocess.call([sys.executable, "-c", start, *options])
