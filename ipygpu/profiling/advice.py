@@ -72,7 +72,7 @@ def _bottleneck(case: Case) -> Iterator[Finding]:
         evidence.append(f"CPU: {cpu}")
     yield Finding(
         f"{case.bottleneck}-bound",
-        "warning",
+        "info" if case.bottleneck == "device" else "warning",  # a busy GPU is the aim
         title,
         tuple(evidence),
         fixes.get(case.framework, fixes[None]),

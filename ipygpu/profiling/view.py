@@ -45,7 +45,7 @@ def page(case: Case) -> Page:
     )
     on_device, on_host = ([op for op in analysis.top_ops if op.on_device is side] for side in (True, False))
     tops = ("Top kernels", on_device), ("Top operations on the CPU", on_host)
-    is_fine = case.bottleneck == "device" or verdict_of(findings) == "ok"
+    is_fine = verdict_of(findings) == "ok"
     return Page(
         Mark("unknown" if case.bottleneck == "unknown" else "info" if is_fine else "warning", advice.summary(case)),
         subject=_what_was_captured(case),

@@ -19,7 +19,7 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("ipygpu-hardware.json"))
     output = parser.parse_args().output
     if reason := comparisons.why_no_gpu():
-        print(f"There is no usable GPU here ({reason}), so nothing was compared and no file was written.")
+        print(f"{reason} With no usable GPU, nothing was compared and no file was written.")
         return 2
     if output.exists() or not output.parent.is_dir():
         parser.error(f"{output} exists already, or its folder does not. Name another with --output.")

@@ -78,9 +78,8 @@ def machine():
 def _smi(query):
     if not shutil.which("nvidia-smi"):
         raise SkippedError("nvidia-smi is not on PATH")
-    return list(
-        csv.reader(run("nvidia-smi", query, "--format=csv,noheader,nounits").splitlines(), skipinitialspace=True)
-    )
+    lines = run("nvidia-smi", query, "--format=csv,noheader,nounits").splitlines()
+    return list(csv.reader(filter(str.strip, lines), skipinitialspace=True))
 
 
 def sampler():

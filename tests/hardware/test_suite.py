@@ -34,11 +34,11 @@ def test_with_no_gpu_it_claims_nothing(lab):
 
 def test_it_notices_a_difference_and_writes_one_redacted_file(lab):
     path = f"{lab.driver.parent}/bin:{sys.prefix}/bin:/usr/bin:/bin"
-    scenario = "count=2;used_mib=900;procs=4242:500"
+    scenario = "count=2;used_mib=900;gpu0.procs=4242:500"
     assert suite(lab, PATH=path, STANDIN=scenario).returncode == 0
     liar = layouts.write(
         lab.root / "bin/nvidia-smi",
-        f'#!/bin/sh\nSTANDIN="{scenario};used_mib=5000" exec {lab.driver.parent}/bin/nvidia-smi "$@"',
+        f'#!/bin/sh\nSTANDIN="count=2;used_mib=5000" exec {lab.driver.parent}/bin/nvidia-smi "$@"',
     )
     liar.chmod(0o755)
     assert suite(lab, PATH=path, STANDIN=scenario).returncode == 2, "an earlier file is kept"

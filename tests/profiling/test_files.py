@@ -60,6 +60,8 @@ def test_the_last_step_lasts_until_its_own_kernels_end(load):
     stream = [("k", 2, 98, {"correlation_id": 1}), ("k", 100, 900, {"correlation_id": 2})]
     found = load(xplane({"/host:CPU": {"python": host}, "/device:GPU:0": {"Stream #1": stream}})).to_dict()
     assert (found["steps"]["mean_ms"], found["bottleneck"]) == (0.1, "device")
+    assert [(op["name"], op["on"]) for op in found["top_ops"]] == [("k", "device"), ("launch of k", "host")]
+    assert [finding["severity"] for finding in found["findings"]] == ["info"]
 
 
 def test_a_capture_that_lost_its_gpu_says_so(load):

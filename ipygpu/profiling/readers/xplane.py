@@ -142,6 +142,8 @@ class _Plane:
             elif op_name == "MemoryAllocation":
                 self._add_peaks(events, indexes)
             elif self._device or not op_name.startswith(_LEFT_OUT):
+                if kind == Kind.LAUNCH and not re.match(r"(cu|cuda|hip)[A-Z]", op_name):
+                    op_name = f"launch of {op_name.removeprefix('void ')}"  # it is named after its kernel
                 ops[indexes] = op = self._trace.op(op_name.removeprefix("EagerLocalExecute: "), kind)
                 if _LINK in sample:
                     links[indexes] = self._links(events, indexes)
