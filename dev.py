@@ -63,7 +63,8 @@ def main(job: str = "", *options: str) -> int:
     if job == "test":
         set_up("dev" if "-m" in options and not any(it.startswith("not ") for it in options) else "test")
         workers = min(4, (os.cpu_count() or 1) + 1)  # the tests spend a third of their time waiting
-        return subprocess.call([PYTHON, "-m", "pytest", f"--numprocesses={workers}", *options], cwd=ROOT)
+        spread = [f"--numprocesses={workers}", "--dist=worksteal"]  # or one worker gets all the slow browser tests
+        return subprocess.call([PYTHON, "-m", "pytest", *spread, *options], cwd=ROOT)
     if job == "lint":
         set_up("dev")
         tools = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])

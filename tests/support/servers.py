@@ -78,7 +78,9 @@ class Server:
         return self.request("ipygpu/api/sample")[1]
 
     def session(self, path, kernel="python3"):
-        return self.request("api/sessions", "POST", {"path": path, "type": "notebook", "kernel": {"name": kernel}})[1]
+        # A front end rejects a session with no name, and then starts a second kernel for the notebook.
+        model = {"path": path, "name": path.rpartition("/")[2], "type": "notebook", "kernel": {"name": kernel}}
+        return self.request("api/sessions", "POST", model)[1]
 
     def client(self, kernel_id):
         from jupyter_client import BlockingKernelClient
