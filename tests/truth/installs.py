@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -92,8 +93,15 @@ def compile_by_importing(prefix, *modules):
 
 
 def clone(env, prefix):
-    """Hard links make this take a second."""
-    subprocess.run(["cp", "-al", env.prefix, prefix], check=True)
+    """Made of hard links. A framework's headers are most of its files, and no test changes them: they are shared."""
+    headers = [path for name in ("tensorflow", "torch") if (path := env.site / name / "include").is_dir()]
+
+    def left_out(folder, _names):
+        return [path.name for path in headers if path.parent == Path(folder)]
+
+    shutil.copytree(env.prefix, prefix, symlinks=True, ignore=left_out, copy_function=os.link)
+    for path in headers:
+        (prefix / path.relative_to(env.prefix)).symlink_to(path)
     return Env(prefix)
 
 

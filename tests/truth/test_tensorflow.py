@@ -11,6 +11,7 @@ from tests.truth.hearing import LISTING, MAPPED, SEARCH, SOURCE
 
 INSTALLS = "tensorflow"
 pytestmark = [pytest.mark.truth, pytest.mark.timeout(1200)]
+exhaustive = pytest.mark.exhaustive
 
 
 @pytest.fixture
@@ -48,15 +49,20 @@ class TestFromAHealthyInstall:
         _, real = court.hear(MAPPED, "")
         assert real["gpus"] == 1
 
+    @exhaustive
     def test_with_folders_on_the_path_that_do_not_exist(self, court, lab):
         court.hear(LISTING, "", LD_LIBRARY_PATH=f"/usr/local/nvidia/lib:{lab.env['LD_LIBRARY_PATH']}")
 
-    @pytest.mark.parametrize("library", ["cudart", "cublasLt", "cufft", "cusparse", "cudnn"])
+    @pytest.mark.parametrize(
+        "library",
+        ["cufft", "cudnn", *(pytest.param(it, marks=exhaustive) for it in ("cudart", "cublasLt", "cusparse"))],
+    )
     def test_a_library_is_not_installed(self, court, env, library):
         env.uninstall(f"lib{library}.so*")
         _, real = court.hear(LISTING, "library-missing")
         assert real["gpus"] == 0
 
+    @exhaustive
     def test_curand_is_not_installed(self, court, env, release):
         env.uninstall("libcurand.so*")
         court.hear(LISTING, "library-missing" if release < (2, 14) else "")
@@ -65,6 +71,7 @@ class TestFromAHealthyInstall:
         env.remove("libcufft.so*")
         court.hear(LISTING, "library-damaged")
 
+    @exhaustive
     def test_a_file_is_cut_short(self, court, env):
         path = env.files("libcufft.so*")[0]
         with path.open("rb") as file:
@@ -75,12 +82,14 @@ class TestFromAHealthyInstall:
         env.rewrite(env.files("libcusolver.so*")[0], b"<html>404</html>" * 100)
         court.hear(LISTING, "library-damaged")
 
+    @exhaustive
     def test_cudnn_is_of_another_major(self, court, env):
         folder = env.files("libcudnn.so*")[0].parent
         env.uninstall("libcudnn*")
         layouts.library(folder / "libcudnn.so.7")
         court.hear(LISTING, "library-wrong-version")
 
+    @exhaustive
     def test_a_library_is_in_a_toolkit_off_the_path(self, court, env, lab):
         env.move("libcufft.so*", lab.root / "cuda/lib64")
         court.hear(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
@@ -89,6 +98,7 @@ class TestFromAHealthyInstall:
         lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libcudnn*', lab.root / 'cudnn')}")
         court.hear(LISTING, "path-not-inherited")
 
+    @exhaustive
     def test_the_driver_is_only_on_the_terminals_path(self, court, env, lab):
         lab.bashrc(f"export LD_LIBRARY_PATH={lab.driver}")
         court.hear(LISTING, "path-not-inherited", LD_LIBRARY_PATH=":".join(map(str, env.library_folders)))
@@ -104,6 +114,7 @@ class TestFromAHealthyInstall:
         expected = "library-shadowed" if env.files("libnvJitLink.so.12") else ""
         court.hear(LISTING, expected, LD_LIBRARY_PATH=f"{lab.root / 'old'}:{lab.env['LD_LIBRARY_PATH']}")
 
+    @exhaustive
     def test_cupti_is_in_the_toolkits_extras(self, court, env, lab, release):
         env.move("libcupti.so*", lab.root / "cuda/extras/CUPTI/lib64")
         # No wheel has the CUPTI 11.2 that 2.10 wants.
@@ -134,10 +145,10 @@ class TestFromAHealthyInstall:
         ("variables", "expected"),
         [
             ({"STANDIN": "nvmlinit=18"}, "driver-mismatch"),
-            ({"STANDIN": "cuinit=999"}, "cuda-init-failed"),
+            pytest.param({"STANDIN": "cuinit=999"}, "cuda-init-failed", marks=exhaustive),
             ({"STANDIN": "count=0"}, "no-gpu"),
             ({"CUDA_VISIBLE_DEVICES": "-1"}, "devices-hidden"),
-            ({"CUDA_VISIBLE_DEVICES": "1"}, "devices-hidden"),
+            pytest.param({"CUDA_VISIBLE_DEVICES": "1"}, "devices-hidden", marks=exhaustive),
         ],
         ids=lambda value: next(iter(value.values())) if isinstance(value, dict) else "",
     )
@@ -148,6 +159,7 @@ class TestFromAHealthyInstall:
         _, real = court.hear(LISTING, "gpu-ignored", STANDIN="count=2;gpu1.sms=4")
         assert real["gpus"] == 1
 
+    @exhaustive
     def test_a_small_only_gpu_is_used(self, court):
         court.hear(LISTING, "", STANDIN="sms=4")
 
