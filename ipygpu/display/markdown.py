@@ -12,7 +12,10 @@ from contextlib import suppress
 from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_display, map_text
 
 # These identify nobody, and are words that a report uses.
-_COMMON_NAMES = {"root", "user", "localhost", "gpu", "cuda", "nvidia", "jupyter", "python", "conda"}
+_COMMON_NAMES = {
+    *("root", "user", "home", "localhost", "server", "kernel", "notebook", "jupyter", "python", "conda"),
+    *("gpu", "cuda", "nvidia", "tensorflow", "torch", "pytorch", "jax"),
+}
 
 
 def render(page: Page) -> str:

@@ -19,14 +19,16 @@ def row(desk, name):
     return desk.sidebar.get_by_role("listitem").filter(has_text=name)
 
 
-def from_palette(page, words, command):
-    """A page that is still loading may miss the shortcut, or take the focus and so close the palette."""
+def from_palette(page, words, command, shows=None):
+    """A page that is still loading may miss the shortcut, close the palette, or undo what the command `shows`."""
 
     def attempt():
         page.keyboard.press("Control+Shift+c")
         with suppress(PageTimeoutError):
             page.locator(".lm-CommandPalette-input").fill(words, timeout=5000)
             page.locator(f'.lm-CommandPalette-item[data-command="{command}"]').click(timeout=5000, no_wait_after=True)
+            if shows:
+                shows.wait_for(timeout=5000)
             return True
         return False
 
@@ -172,11 +174,10 @@ def test_in_notebook_7(lab, desk):
     scenario, server = Scenario(lab), desk.serve(app="notebook")
     scenario.set(f"used_mib=3072;procs={server.holder('train.ipynb')[2]}:3072")
     desk.visit("notebooks/train.ipynb")
-    desk.page.locator(".jp-Cell").first.wait_for()
-    from_palette(desk.page, "Show GPU Memory", "ipygpu:show-sidebar")
+    until(lambda: server.request("api/kernels")[1][0]["connections"])
+    from_palette(desk.page, "Show GPU Memory", "ipygpu:show-sidebar", shows=row(desk, "train.ipynb"))
     expect(row(desk, "train.ipynb")).to_contain_text("3.0 GiB")
     desk.keep("notebook-7")
-    until(lambda: server.request("api/kernels")[1][0]["connections"])
     desk.sidebar.get_by_role("button", name="Check this notebook").click()
     expect(desk.page.locator(".jp-Dialog")).to_contain_text("GPU check: train.ipynb")
 

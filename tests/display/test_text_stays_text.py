@@ -13,6 +13,15 @@ from tests.support import needs
 NASTY = "<script>x</script> ``` *b* [a](http://e) | $HOME\\ & \"q\" 'r' !! {é}"
 
 
+@pytest.fixture(autouse=True)
+def author(monkeypatch):
+    """Markdown takes these names out, so they must not be those of whoever runs the tests."""
+    monkeypatch.setenv("HOME", "/data/people/zq7")
+    monkeypatch.delenv("JUPYTERHUB_USER", raising=False)
+    monkeypatch.setattr(getpass, "getuser", lambda: "zq7")
+    monkeypatch.setattr(platform, "node", lambda: "node-41.lab.example")
+
+
 def page_of(words):
     finding = Finding("a-code", "error", words, (f"label: {words}",), Fix(words, (words,)))
     table = Table(words, ("", words), ((words, words),))
@@ -51,10 +60,14 @@ def test_control_characters_and_undecodable_bytes_are_shown_as_escapes(render):
     assert b"x1b" in shown.encode()
 
 
-def test_markdown_takes_out_home_user_and_host(monkeypatch):
-    monkeypatch.setenv("HOME", "/data/people/zq7")
-    monkeypatch.setattr(getpass, "getuser", lambda: "zq7")
-    monkeypatch.setattr(platform, "node", lambda: "node-41.lab.example")
+@pytest.mark.parametrize("word", ["home", "server", "tensorflow"])
+def test_a_word_of_the_report_is_not_taken_for_a_name(monkeypatch, word):
+    monkeypatch.setenv("HOME", f"/workspace/{word}")
+    advice = "pip install tensorflow, restart the Jupyter server, and set CUDA_HOME="
+    assert markdown.redactor()(f"{advice}/workspace/{word}/cuda") == f"{advice}~/cuda"
+
+
+def test_markdown_takes_out_home_user_and_host():
     shown = markdown.render(
         page_of("/data/people/zq7/envs /scratch/zq7_env /home/other9/x NODE-41 node-41.lab.example")
     )

@@ -1,11 +1,11 @@
 """The comparisons on a real GPU, and a rehearsal of the suite itself where there is none."""
 
-import getpass
 import json
 import sys
 
 import pytest
 
+from ipygpu.display.markdown import redactor
 from tests.hardware import comparisons
 from tests.support import layouts
 
@@ -46,7 +46,8 @@ def test_it_notices_a_difference_and_writes_one_redacted_file(lab):
     text = file.read_text()
     outcomes = {it["name"]: it["outcome"] for it in json.loads(text)["results"]}
     assert (outcomes["sampler"], outcomes["stand-in"]) == ("agrees", "agrees")
-    assert not any(private in text for private in (str(lab.home), f"/{getpass.getuser()}/", "4242", "GPU-"))
+    assert not any(private in text for private in (str(lab.home), "4242", "GPU-"))
+    assert redactor()(text) == text
     file.unlink()
     done = suite(lab, PATH=f"{liar.parent}:{path}", STANDIN=scenario)
     assert (done.returncode, "differs  sampler" in done.stdout) == (1, True)
