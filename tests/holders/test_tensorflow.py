@@ -89,11 +89,19 @@ def test_free(kernel):
 
 
 def test_finding_a_tensors_address_does_not_keep_its_memory(kernel):
-    kernel.run("tf.ones([2**25])")
-    kernel.run("%gpumem")
-    (release,) = kernel.json("%gpumem --free")["freed"]["devices"]
-    assert release["released"] == 128 * MIB
-    assert release["returned"] > 100 * MIB
+    """Whether freed RAM goes back to the system or into oneDNN's pool depends on the CPU. Neither grows."""
+    kernel.run("import psutil")
+    resident = []
+    for _ in range(3):
+        kernel.run("tf.ones([2**25])")
+        kernel.run("%gpumem")
+        before = kernel.value("psutil.Process().memory_info().rss")
+        (release,) = kernel.json("%gpumem --free")["freed"]["devices"]
+        resident.append(kernel.value("psutil.Process().memory_info().rss"))
+        assert release["released"] == 128 * MIB
+        assert release["returned"] == pytest.approx(before - resident[-1], abs=32 * MIB)
+        assert release["returned"] > 100 * MIB or "keeps freed RAM" in release["reason"]
+    assert resident[-1] - resident[0] < 64 * MIB
 
 
 def test_really_running_out_of_ram_is_not_blamed_on_the_gpu(kernel):
