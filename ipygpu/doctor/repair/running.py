@@ -87,7 +87,7 @@ def _conclude(facts: Facts, changes: list[str], notes: tuple[str, ...]) -> Repai
         summary = "It is too late to repair this kernel while it runs: a restart is needed."
         return Repair("restart-needed", summary, changes=changes, notes=notes, report=report)
     if changes:
-        lead = "Repaired in part." if report.verdict == "error" else "Repaired."
+        lead = "Repaired." if report.gpu_usable and report.verdict != "error" else "Repaired what could be."
         return Repair("repaired", f"{lead} {report.summary}", changes=changes, notes=notes, report=report)
     lead = "What is left is not something that %gpufix can change." if faults else "There is nothing to repair."
     return Repair("unchanged", f"{lead} {report.summary}", report=report)

@@ -40,6 +40,14 @@ def test_it_mends_the_kernel_and_its_children_once(lab, env):
     assert (kernel.json("%gpufix")["status"], kernel.value(VARIABLES)) == ("unchanged", after)
 
 
+def test_it_does_not_announce_success_while_no_gpu_can_be_used(lab, env):
+    layouts.write(lab.root / "bin/python", "").chmod(0o755)
+    kernel = lab.kernel_in(env, PATH=f"{lab.root / 'bin'}:/usr/bin:/bin", LD_LIBRARY_PATH=None)
+    repair = kernel.json("%gpufix")
+    assert repair["status"] == "repaired"
+    assert repair["summary"].startswith("Repaired what could be. ")
+
+
 def test_libraries_with_no_runpath_are_loaded_in_dependency_order(lab, env):
     toolkit = lab.root / "cuda/lib64"
     for pattern in ("libcusolver*", "libcusparse*", "libnvJitLink*"):
