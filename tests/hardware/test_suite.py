@@ -1,7 +1,9 @@
 """The comparisons on a real GPU, and a rehearsal of the suite itself where there is none."""
 
+import getpass
 import json
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -47,6 +49,8 @@ def test_it_notices_a_difference_and_writes_one_redacted_file(lab):
     outcomes = {it["name"]: it["outcome"] for it in json.loads(text)["results"]}
     assert (outcomes["sampler"], outcomes["stand-in"]) == ("agrees", "agrees")
     assert not any(private in text for private in (str(lab.home), "4242", "GPU-"))
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        assert f"/{getpass.getuser()}/" not in text
     assert redactor()(text) == text
     file.unlink()
     done = suite(lab, PATH=f"{liar.parent}:{path}", STANDIN=scenario)
