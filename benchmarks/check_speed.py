@@ -55,7 +55,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     if options.all_frameworks:
-        source = installs.cached("all-frameworks", lambda prefix: installs.with_uv(prefix, None, ALL_FRAMEWORKS))
+        source = installs.cached("all-frameworks", installs.with_uv, None, ALL_FRAMEWORKS)
     else:
         source = installs.get("tensorflow-2.21.0")
     compileall.compile_dir(Path(ipygpu.__file__).parent, quiet=1)

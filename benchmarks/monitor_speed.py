@@ -208,9 +208,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=2.5, help="the length of each spell")
     seconds = parser.parse_args().seconds
-    rival = installs.cached(
-        "nvdashboard", lambda it: installs.with_uv(it, None, ["jupyterlab", "jupyterlab-nvdashboard==0.15.0"])
-    )
+    rival = installs.cached("nvdashboard", installs.with_uv, None, ["jupyterlab", "jupyterlab-nvdashboard==0.15.0"])
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         subprocess.run(["sh", ROOT / "tests/standin/build.sh", root / "driver"], check=True)

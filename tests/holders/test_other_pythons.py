@@ -17,7 +17,7 @@ PACKAGES = ["jax", "jinja2", "nvidia-ml-py", "packaging", "psutil"]
     ("version", "jupyter"), [("3.10", ["ipython==7.34.0", "ipykernel==6.17.1"]), ("3.13", ["ipykernel"])]
 )
 def test_free(lab, version, jupyter):
-    env = installs.cached(f"jax-cpu-{version}", lambda prefix: installs.with_uv(prefix, version, PACKAGES + jupyter))
+    env = installs.cached(f"jax-cpu-{version}", installs.with_uv, version, PACKAGES + jupyter)
     kernel = lab.kernel_in(env, PYTHONPATH=ROOT)
     kernel.run("import sys, jax.numpy as jnp")
     assert kernel.value("'%d.%d' % sys.version_info[:2]") == version

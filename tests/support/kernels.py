@@ -46,7 +46,9 @@ class Kernel:
     def _connect(self):
         if self._client:
             self._client.stop_channels()
-        started = json.loads(self._server.stdout.readline())
+        announcement = self._server.stdout.readline()
+        assert announcement, "the kernel could not be launched: the reason is on stderr"
+        started = json.loads(announcement)
         self.pid = started["pid"]
         self._client = BlockingKernelClient(connection_file=started["file"])
         self._client.load_connection_file()

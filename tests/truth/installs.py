@@ -39,24 +39,27 @@ def chosen(config):
     return names
 
 
-def cached(name, build):
-    """The environment `name`, made by `build(prefix)` unless an earlier run finished making it."""
+def cached(name, build, *recipe):
+    """The environment `name`, made by `build(prefix, *recipe)` unless an earlier run left a working one of the kind."""
     CACHE.mkdir(parents=True, exist_ok=True)
     prefix = CACHE / name
+    stamp = prefix / "complete"
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "complete").exists():
-            build(prefix)
-            (prefix / "complete").touch()
+        # Its Python is a link, and the cache can outlive the interpreter at the other end.
+        if not (stamp.exists() and stamp.read_text() == repr(recipe) and (prefix / "bin/python").exists()):
+            if prefix.exists():
+                shutil.rmtree(prefix)
+            build(prefix, *recipe)
+            stamp.write_text(repr(recipe))
     return Env(prefix)
 
 
 def with_uv(prefix, python, requirements):
     uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run(
-        [*uv, "venv", "--allow-existing", "--python", needs.python(python) if python else sys.executable, prefix],
-        check=True,
-    )
+    # The real interpreter: a link through a checkout's own environment would break when that checkout goes.
+    interpreter = Path(needs.python(python) if python else sys.executable).resolve()
+    subprocess.run([*uv, "venv", "--python", interpreter, prefix], check=True)
     subprocess.run([*uv, "pip", "install", "--python", prefix, *requirements], check=True)
 
 
@@ -76,13 +79,13 @@ def with_conda(prefix, specs):
 
 def get(name):
     if name in CONDA:
-        return cached(name, lambda prefix: with_conda(prefix, CONDA[name]))
+        return cached(name, with_conda, CONDA[name])
 
-    def build(prefix):
-        with_uv(prefix, *WHEELS[name])
+    def build(prefix, python, requirements):
+        with_uv(prefix, python, requirements)
         compile_by_importing(prefix, name.partition("-")[0])
 
-    return cached(name, build)
+    return cached(name, build, *WHEELS[name])
 
 
 def compile_by_importing(prefix, *modules):
@@ -108,12 +111,10 @@ def clone(env, prefix):
 def cpu_builds():
     """TensorFlow, PyTorch and JAX together, with TensorBoard and XProf."""
 
-    def build(prefix):
-        with_uv(prefix, None, ["tensorflow-cpu", "jax", "tensorboard", "xprof", "pip"])
+    def build(prefix, requirements, torch):
+        with_uv(prefix, None, requirements)
         # pip, and this release, so that a CPU wheel among pip's configured sources is used where there is one.
-        subprocess.run(
-            [prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", "torch==2.13.0"], check=True
-        )
+        subprocess.run([prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", torch], check=True)
         compile_by_importing(prefix, "tensorflow", "torch")
 
-    return cached("cpu-frameworks", build)
+    return cached("cpu-frameworks", build, ["tensorflow-cpu", "jax", "tensorboard", "xprof", "pip"], "torch==2.13.0")

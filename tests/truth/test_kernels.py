@@ -40,7 +40,7 @@ def healthy(env, cusolver):
 @pytest.fixture
 def conda_base():
     python = f"python={sys.version_info.major}.{sys.version_info.minor}"
-    return installs.cached(f"conda-{python}", lambda prefix: installs.with_conda(prefix, [python]))
+    return installs.cached(f"conda-{python}", installs.with_conda, [python])
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_a_healthy_install_is_clean_and_untouched(lab, healthy):
 
 
 def test_opencv_rewriting_the_library_path_is_no_fault(lab, healthy):
-    opencv = installs.cached("opencv", lambda prefix: installs.with_uv(prefix, None, ["opencv-python-headless"]))
+    opencv = installs.cached("opencv", installs.with_uv, None, ["opencv-python-headless"])
     (healthy.site / "zz_opencv.pth").write_text(str(opencv.site))
     kernel = lab.kernel_in(healthy)
     kernel.run("import cv2, os")
