@@ -3,11 +3,11 @@
 import shutil
 import subprocess
 import sys
-import venv
 
 import pytest
 
 from tests.support import needs
+from tests.support.envs import Env
 from tests.truth import installs
 
 
@@ -17,7 +17,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 def build(prefix, *files):
-    venv.create(prefix, symlinks=True)
+    Env.create(prefix)
     for name in files:
         (prefix / name).touch()
 
