@@ -16,6 +16,9 @@ class Terminal:
     def __init__(self) -> None:
         self._said: set[str] = set()
 
+    def prepare(self) -> None:
+        """Text needs no template."""
+
     def progress(self, page: Page) -> None:
         page = for_display(page)
         faults = [finding.title for finding in page.findings if finding.severity != "info"]
@@ -43,7 +46,9 @@ class Notebook:
     def __init__(self) -> None:
         self._handle: Any = None
         self._page: Page | None = None
-        # Preparing the template takes 50 ms, which can pass while the command waits for its children.
+
+    def prepare(self) -> None:
+        """Compile the template while a command waits for its children. Beside busy Python, the thread only slows it."""
         threading.Thread(target=_prepare_html, daemon=True, name="ipygpu-html").start()
 
     def progress(self, page: Page) -> None:

@@ -36,6 +36,7 @@ class GpuMagics(Feature):
         """
         options = parse(GpuMagics.gpucheck, line)
         with self.screen() as screen:
+            screen.prepare()
             result = flags.check(options, self.timeout, screen)
         if options.require_gpu and not result.gpu_usable:
             raise UsageError("No GPU is usable.")
@@ -49,6 +50,7 @@ class GpuMagics(Feature):
         """
         options = parse(GpuMagics.gpufix, line)
         with self.screen() as screen:
+            screen.prepare()
             flags.fix(options, self.timeout, screen)
 
     @takes(flags.WATCH)
