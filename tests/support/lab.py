@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.kernels import Kernel
@@ -116,5 +117,6 @@ class Lab:
         self._running.append(stop)
 
     def close(self):
-        for stop in reversed(self._running):
-            stop()
+        with ExitStack() as stack:  # one that fails must not leave the others running
+            for stop in self._running:
+                stack.callback(stop)

@@ -35,6 +35,7 @@ class Scenario:
 class Server:
     def __init__(self, lab, *options, app="jupyter_server", python=sys.executable, port=0, **variables):
         self.lab, self.log = lab, lab.root / "server.log"
+        self._has_front_end = app != "jupyter_server"
         fixed = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--ServerApp.base_url=/user/a/"]
         quiet = [
             "--LabApp.extension_manager=readonly",
@@ -102,8 +103,18 @@ class Server:
         return session, client, int(reply["user_expressions"]["pid"]["data"]["text/plain"])
 
     def stop(self):
+        """Jupyter Server never exits if it stops during a request for files, which a front end makes at any time.
+
+        A server with no front end must exit, which shows that no thread of ours holds it.
+        """
         self.process.terminate()
-        self.process.wait(60)
+        try:
+            self.process.wait(15 if self._has_front_end else 60)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+            if not self._has_front_end:
+                raise
 
 
 def notebook(cells, kernel):
