@@ -14,7 +14,6 @@ import http.client
 import json
 import multiprocessing
 import random
-import shutil
 import statistics
 import subprocess
 import sys
@@ -31,6 +30,7 @@ from tornado.websocket import websocket_connect
 from ipygpu.monitor import samples
 from ipygpu.monitor.history import DAY, HOUR, History
 from ipygpu.monitor.sources import Machine
+from tests.support import needs
 from tests.support.desk import QUIET, Desk
 from tests.support.lab import Lab
 from tests.support.servers import TOKEN, Scenario, Server
@@ -156,7 +156,7 @@ def change_to_screen(lab, scenario):
     delays = []
     scenario.set(GPUS)
     with sync_playwright() as playwright:
-        desk = Desk(lab, playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET))
+        desk = Desk(lab, playwright.chromium.launch(executable_path=needs.chromium(), args=QUIET))
         _, client, pid = desk.serve().holder("busy.ipynb")
         client.execute("while True: pass")
         desk.visit()

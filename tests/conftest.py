@@ -103,7 +103,7 @@ def cpu_env(make_env, cpu_builds):
 @pytest.fixture
 def desk(lab):
     expect.set_options(timeout=60_000)
-    path = needs.program("chromium")
+    path = needs.chromium()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=QUIET)
         yield Desk(lab, browser)

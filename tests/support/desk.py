@@ -23,6 +23,8 @@ class Desk:
         self.keeps_pictures = "IPYGPU_SCREENSHOTS" in os.environ
         self.sidebar = self.page.locator("#ipygpu-sidebar")
         self.settings("@jupyterlab/apputils-extension/notification", fetchNews="false", checkForUpdates=False)
+        # The build check starts Node at every visit.
+        layouts.write(lab.home / ".jupyter/labconfig/page_config.json", json.dumps({"buildCheck": False}))
 
     def settings(self, plugin, **values):
         layouts.write(self.lab.home / f".jupyter/lab/user-settings/{plugin}.jupyterlab-settings", json.dumps(values))

@@ -18,6 +18,11 @@ def program(name, package=None):
     return path
 
 
+def chromium():
+    """The headless shell where there is one, since it takes much less of the processor."""
+    return shutil.which("chromium-headless-shell") or program("chromium")
+
+
 def package_sources():
     """The variables by which this machine's installers find their index, for a process that gets no others."""
     wanted = ("PIP_", "UV_", "SSL_CERT", "REQUESTS_CA", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")

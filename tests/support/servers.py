@@ -40,6 +40,7 @@ class Server:
         quiet = [
             "--LabApp.extension_manager=readonly",
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+            "--LanguageServerManager.autodetect=False",
         ]
         argv = [python, "-m", app, *fixed, f"--IdentityProvider.token={TOKEN}", *quiet, *options]
         with self.log.open("a") as log:

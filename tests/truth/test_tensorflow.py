@@ -55,7 +55,7 @@ class TestFromAHealthyInstall:
 
     @pytest.mark.parametrize(
         "library",
-        ["cufft", "cudnn", *(pytest.param(it, marks=exhaustive) for it in ("cudart", "cublasLt", "cusparse"))],
+        ["cudnn", *(pytest.param(it, marks=exhaustive) for it in ("cufft", "cudart", "cublasLt", "cusparse"))],
     )
     def test_a_library_is_not_installed(self, court, env, library):
         env.uninstall(f"lib{library}.so*")
@@ -94,6 +94,7 @@ class TestFromAHealthyInstall:
         env.move("libcufft.so*", lab.root / "cuda/lib64")
         court.hear(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
 
+    @exhaustive
     def test_a_library_is_only_on_the_terminals_path(self, court, env, lab):
         lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libcudnn*', lab.root / 'cudnn')}")
         court.hear(LISTING, "path-not-inherited")
