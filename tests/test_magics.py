@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import layouts
 from tests.support.lab import codes, evidence, faults
+from tests.support.servers import until
 
 
 @pytest.fixture
@@ -108,12 +109,41 @@ def test_the_time_limit_can_be_configured(lab, env):
 def test_an_interrupt_leaves_no_traceback_and_no_child(lab, env):
     kernel = lab.kernel_in(env, STANDIN="cuinit_ms=100000")
     cell = kernel.run("%gpucheck --timeout 200", ok=False, interrupt_on="display_data")
-    assert (cell.stream("stderr").strip(), cell.of("error"), cell.text) == (
-        "UsageError: Interrupted.",
-        [],
-        "",
-    )
-    assert psutil.Process(kernel.pid).children() == []
+    assert (cell.stream("stderr").strip(), cell.of("error"), cell.text) == ("UsageError: Interrupted.", [], "")
+    until(lambda: not psutil.Process(kernel.pid).children())
+
+
+def test_an_interrupt_just_as_progress_is_sent_still_clears_it(lab, env):
+    kernel = lab.kernel_in(env, STANDIN="cuinit_ms=100000")
+    kernel.run("""
+import signal
+publisher = get_ipython().display_pub
+def publish(*arguments, **named):
+    del publisher.publish
+    publisher.publish(*arguments, **named)
+    signal.raise_signal(signal.SIGINT)
+publisher.publish = publish
+""")
+    cell = kernel.run("%gpucheck --timeout 200", ok=False)
+    assert (cell.stream("stderr").strip(), cell.text) == ("UsageError: Interrupted.", "")
+    shown, cleared = cell.of("display_data", "update_display_data")
+    assert shown["transient"] == cleared["transient"]
+
+
+def test_an_interrupt_just_as_a_child_starts_still_ends_it(lab, env):
+    layouts.write(lab.root / "hangs", "#!/bin/sh\nexec sleep 200\n").chmod(0o755)
+    kernel = lab.kernel_in(env)
+    kernel.run("""
+import signal, subprocess, threading
+class Popen(subprocess.Popen):
+    def __init__(self, *arguments, **named):
+        super().__init__(*arguments, **named)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+subprocess.Popen = Popen
+""")
+    cell = kernel.run(f"%gpucheck --no-shell --timeout 200 --python {lab.root / 'hangs'}", ok=False)
+    assert cell.stream("stderr").strip() == "UsageError: Interrupted."
+    until(lambda: not psutil.Process(kernel.pid).children())
 
 
 def test_arguments_and_their_errors(lab, env, make_env):

@@ -63,7 +63,7 @@ class Notebook:
             self._handle.update({"text/plain": ""}, raw=True)
 
     def _publish(self, page: Page, *, updatable: bool) -> None:
-        from IPython.display import display
+        from IPython.display import DisplayHandle, display
 
         from ipygpu.display import html
 
@@ -71,8 +71,11 @@ class Notebook:
         self._page = page
         if self._handle:
             self._handle.update(bundle, raw=True)
+        elif updatable:
+            self._handle = DisplayHandle()  # kept first, so that an interrupt during the sending can still clear it
+            self._handle.display(bundle, raw=True)
         else:
-            self._handle = display(bundle, raw=True, display_id=updatable or None)
+            display(bundle, raw=True)
 
 
 def current() -> Notebook | Terminal:

@@ -14,6 +14,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+from ipygpu.system.tasks import spawn
+
 RECORD_MARK = "@ipygpu "
 _KEPT_BYTES = 1 << 20
 
@@ -85,6 +87,11 @@ class Children:
         pass_fds: Sequence[int] = (),
     ) -> Outcome:
         """Run to the end or to the time limit. Raises OSError if the program can't start."""
+        if threading.current_thread() is threading.main_thread():
+            # Here an interrupt could fall between the child's start and our record of it.
+            return spawn(
+                lambda: self.run(argv, env=env, timeout=timeout, cwd=cwd, capture=capture, pass_fds=pass_fds)
+            ).result()
         with ExitStack() as files:
             # Files, not pipes: a grandchild that keeps a pipe open would block the read.
             out, err = (files.enter_context(tempfile.TemporaryFile()) for _ in range(2))
@@ -104,9 +111,9 @@ class Children:
             try:
                 status = _wait(child, timeout)
             finally:
+                _kill(child)
                 with self._lock:
                     self._running.discard(child)
-                _kill(child)
             self._refuse_if_closed()  # or a child that we killed would be reported as a crash
             return Outcome(status, _tail(out), _tail(err), timeout)
 
