@@ -78,6 +78,7 @@ class ProfileMagics(Feature):
             capture.start(body.codes, self.shell.user_ns)
         try:
             value = body()
+            capture.finish(failed=False)
         except BaseException:
             capture.finish(failed=True)
             with suppress(UsageError):  # the cell's own error is the one that matters
@@ -85,7 +86,6 @@ class ProfileMagics(Feature):
                 options.output = False  # a failed cell returns nothing, so the result is shown here
                 self._present(options, summary=True)
             raise
-        capture.finish(failed=False)
         self._read(capture)
         self._present(options, summary=True)
         return value

@@ -21,6 +21,7 @@ from ipygpu.profiling import INPUT_MARK, detection, keras_steps, readers, record
 from ipygpu.profiling.recorders import Recorder, recorder_for
 from ipygpu.profiling.recording import Bounds, Recording
 from ipygpu.profiling.result import OnProgress, Profile
+from ipygpu.system import interrupts
 
 T = TypeVar("T")
 _SOURCES = ("optimizer", "keras", "user")
@@ -75,7 +76,9 @@ class Capture:
                 self._prepare()
                 self._record()
         except BaseException:
-            self._hooks.close()
+            with self._hooks:
+                if self._recording:
+                    self._recording.discard()
             raise
         _active = self
 
@@ -104,7 +107,7 @@ class Capture:
         self._obstacle = profiler.obstacle(self._framework)
         if self._obstacle:
             _warn(self._framework, self._obstacle)
-        self._recording = self._new_recording()
+        self._start_recording()
 
     def _record_quietly(self) -> None:
         """From inside the user's own code, which an error of ours must not break."""
@@ -113,12 +116,12 @@ class Capture:
         except IpygpuError as error:
             self._failure = error
 
-    def _new_recording(self) -> Recording:
+    def _start_recording(self) -> None:
         assert self._framework
         assert self._recorder
-        started = Recording(self._framework, self._recorder, self._logdir, self._bounds)
-        started.complaints += [self._obstacle.title] if self._obstacle else []
-        return started
+        with interrupts.deferred():  # or the profiler would run on, with nothing to stop it
+            self._recording = Recording(self._framework, self._recorder, self._logdir, self._bounds)
+        self._recording.complaints += [self._obstacle.title] if self._obstacle else []
 
     def _hook_keras(self) -> None:
         self._keras_hooks.close()
@@ -137,7 +140,7 @@ class Capture:
             if self._recording.notes and not self._recording.has_marks:
                 # The time ran out on the preparations. The steps are what the user came for.
                 with suppress(IpygpuError):
-                    self._recording = self._new_recording()
+                    self._start_recording()
             self._recording.begin_step(fetching=fetching)
 
     def fetched(self) -> None:
@@ -163,7 +166,7 @@ class Capture:
         self.begin(source)
 
     def finish(self, *, failed: bool) -> None:
-        """Stop and undo every hook. `read` then fills the profile."""
+        """Stop and undo every hook, if that is not yet done. `read` then fills the profile."""
         global _active  # noqa: PLW0603
         _active = None
         with self._hooks:
@@ -198,12 +201,12 @@ def block(capture: Capture, caller: FrameType) -> Iterator[Profile]:
     del caller
     try:
         yield capture.profile
+        capture.finish(failed=False)
     except BaseException:
         capture.finish(failed=True)
         with suppress(IpygpuError):  # the block's own error is the one that matters
             capture.read()
         raise
-    capture.finish(failed=False)
     capture.read()
 
 

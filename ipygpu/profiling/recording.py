@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ipygpu.display import words
@@ -19,6 +19,7 @@ from ipygpu.profiling import DRAIN_MARK, INPUT_MARK, chatter, usage
 from ipygpu.profiling.notes import Ending, Notes
 from ipygpu.profiling.recorders import AlreadyRunningError, EndStep, Recorder
 from ipygpu.profiling.usage import Usage
+from ipygpu.system import interrupts
 
 _LEAST_ROOM = 2**20
 _COMPLAINTS = 5
@@ -161,7 +162,7 @@ class Recording:
                 self.stop("seconds")
 
     def stop(self, ended_by: Ending) -> None:
-        """It raises nothing, because it can be called from inside the user's training loop."""
+        """It raises no error, because it can be called from inside the user's training loop."""
         with self._lock:
             if self.notes:
                 return
@@ -170,16 +171,22 @@ class Recording:
             self.notes = Notes(self._framework, ended_by, is_bounded)
             try:
                 try:
+                    # Asked first: stopping PyTorch's profiler starts CUDA, and an interrupt may end the wait.
+                    self.notes = replace(self.notes, used_gpu=self._recorder.uses_gpu())
                     self._drain()
-                    used_gpu = self._recorder.uses_gpu()  # stopping PyTorch's profiler starts CUDA
                     used, threads = Usage().since(self._usage)
+                    self.notes = replace(self.notes, cores=usage.cores(), cores_used=used, threads=threads)
                 finally:
-                    with chatter.sifted(self.complaints):
-                        self._recorder.stop()
-                said = tuple(self.complaints[:_COMPLAINTS])
-                self.notes = Notes(self._framework, ended_by, is_bounded, used_gpu, usage.cores(), used, threads, said)
+                    with interrupts.deferred():
+                        with chatter.sifted(self.complaints):
+                            self._recorder.stop()
+                        self.notes = replace(self.notes, complaints=tuple(self.complaints[:_COMPLAINTS]))
             except Exception as error:  # noqa: BLE001 - reported when the cell ends
                 self.failure = error
+
+    def discard(self) -> None:
+        self.stop("error")
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
     def is_disk_full(self) -> bool:

@@ -50,6 +50,26 @@ HOOKS = """[
     [it.name for it in __import__("threading").enumerate() if it.name == "ipygpu-capture" and not it.finished.is_set()]
 ]"""
 
+INTERRUPTERS = """
+import glob, signal, sys
+
+def is_recorders(frame, method):
+    return frame and frame.f_code.co_name == method and "/recorders/" in frame.f_code.co_filename
+
+def interrupt():
+    sys.settrace(None)
+    signal.raise_signal(signal.SIGINT)
+
+def as_it_has_started(frame, event, _):
+    if event == "return":
+        interrupt()
+    return as_it_has_started if is_recorders(frame, "start") else None
+
+def as_it_has_written(frame, event, _):
+    if is_recorders(frame.f_back, "stop"):
+        return interrupt() if glob.glob("late/*/plugins/profile/*/*") else as_it_has_written
+"""
+
 
 def last(kernel):
     return kernel.json("%gpuprofile")
@@ -218,9 +238,32 @@ def test_keras_on_pytorch(lab, cpu_env):
     assert (found["framework"], found["bottleneck"], found["capture"]["ended_by"]) == ("torch", "input", "steps")
 
 
-@pytest.mark.parametrize(
+each_framework = pytest.mark.parametrize(
     "work", ["import jax.numpy as np", "import tensorflow.experimental.numpy as np", "import torch as np"]
 )
+
+
+@each_framework
+def test_an_interrupt_inside_the_profiler_leaves_it_usable(lab, cpu_env, work):
+    kernel = lab.kernel_in(cpu_env)
+    kernel.run(f"{work}\nx = np.ones((9, 9))\n{INTERRUPTERS}")
+
+    kernel.run("sys.settrace(as_it_has_started)")
+    early = kernel.run("%%gpuprofile --logdir early\nran = x @ x", ok=False)
+    assert early.stream("stderr").strip().endswith("UsageError: Interrupted.")
+    assert (kernel.value("'ran' in globals()"), list(lab.work.glob("early/*"))) == (False, [])
+
+    late = kernel.run("%%gpuprofile --logdir late\nx @ x\nsys.settrace(as_it_has_written)", ok=False)
+    assert late.reply["ename"] == "KeyboardInterrupt", late.stream("stderr")
+    kept = last(kernel)
+    assert kept["top_ops"]
+    assert kept["cpu"]["cores"] > 0, "the notes beside the capture are whole"
+
+    kernel.run("%%gpuprofile\nx @ x")
+    assert "gpu-profiles" in last(kernel)["path"]
+
+
+@each_framework
 def test_a_disk_that_fills_up(lab, cpu_env, work):
     script = f"""
 import contextlib, ipygpu, os
