@@ -5,7 +5,6 @@ import pytest
 
 from tests.support import layouts
 from tests.support.lab import codes, evidence, faults
-from tests.support.servers import until
 
 
 @pytest.fixture
@@ -110,7 +109,7 @@ def test_an_interrupt_leaves_no_traceback_and_no_child(lab, env):
     kernel = lab.kernel_in(env, STANDIN="cuinit_ms=100000")
     cell = kernel.run("%gpucheck --timeout 200", ok=False, interrupt_on="display_data")
     assert (cell.stream("stderr").strip(), cell.of("error"), cell.text) == ("UsageError: Interrupted.", [], "")
-    until(lambda: not psutil.Process(kernel.pid).children())
+    assert psutil.Process(kernel.pid).children() == []
 
 
 def test_an_interrupt_just_as_progress_is_sent_still_clears_it(lab, env):
@@ -143,7 +142,7 @@ subprocess.Popen = Popen
 """)
     cell = kernel.run(f"%gpucheck --no-shell --timeout 200 --python {lab.root / 'hangs'}", ok=False)
     assert cell.stream("stderr").strip() == "UsageError: Interrupted."
-    until(lambda: not psutil.Process(kernel.pid).children())
+    assert psutil.Process(kernel.pid).children() == []
 
 
 def test_arguments_and_their_errors(lab, env, make_env):

@@ -89,6 +89,7 @@ class Children:
         """Run to the end or to the time limit. Raises OSError if the program can't start."""
         if threading.current_thread() is threading.main_thread():
             # Here an interrupt could fall between the child's start and our record of it.
+            # `interrupts.deferred` would not do: the command line is interrupted by SIGTERM too.
             return spawn(
                 lambda: self.run(argv, env=env, timeout=timeout, cwd=cwd, capture=capture, pass_fds=pass_fds)
             ).result()
