@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import needs
 from tests.support.envs import Env
+from tests.support.profiles import step_times
 
 ROOT = Path(__file__).parents[1]
 TOUR = ["no-gpu", "of each step", "This is a profile of the CPU", "of RAM", "model"]
@@ -79,7 +80,10 @@ def test_the_advice_in_the_profile_notebook_works(kernel):
 
 @pytest.mark.frameworks
 def test_the_tour(kernel):
-    assert "20 steps" in run(kernel, "tour")["%%gpuprofile\nhistory = model.fit(images, labels, verbose=0)"]
+    shown = run(kernel, "tour")["%%gpuprofile\nhistory = model.fit(images, labels, verbose=0)"]
+    found = kernel.json("%gpuprofile")
+    assert (len(step_times(found)), found["capture"]["ended_by"]) == (1 + 20, "steps")
+    assert f"TensorFlow: {found['steps']['count']} steps of" in shown
 
 
 @pytest.mark.packaging

@@ -1,6 +1,7 @@
 """Real cells in real kernels, on CPU builds of the three frameworks. XProf is the judge of the figures."""
 
 import json
+import tempfile
 import urllib.error
 import urllib.request
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.support import needs
 from tests.support.lab import codes
+from tests.support.profiles import step_times
 from tests.support.servers import until
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(400)]
@@ -38,12 +40,18 @@ model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 model.fit(batches(), steps_per_epoch=12, verbose=0)
 """
+STALLS_IN_TWO_FIRST_STEPS = """%%gpuprofile
+train, pauses = big.train_function, iter([1, 1])
+big.train_function = lambda batches: (time.sleep(next(pauses, 0)), train(batches))[1]
+big.fit(rows, verbose=0);
+"""
 XPROF = """
 import json, shutil, sys
 from xprof.convert import raw_to_tool_data
 copy = shutil.copy(sys.argv[1], sys.argv[2])
 page, _ = raw_to_tool_data.xspace_to_tool_data([copy], "overview_page", {"use_saved_result": False})
-print(json.dumps(json.loads(page)[1]["p"]))
+table = json.loads(page)[1]
+print(json.dumps([{key["id"]: it["v"] for key, it in zip(table["cols"], row["c"])} for row in table["rows"]]))
 """
 HOOKS = """[
     len(__import__("sys").meta_path), repr(vars(__import__("keras").callbacks.CallbackList)),
@@ -75,6 +83,18 @@ def last(kernel):
     return kernel.json("%gpuprofile")
 
 
+def assert_agrees_with_xprof(lab, env, found):
+    """On the steps that both count: XProf leaves out the last, and keeps any warm-up after the first."""
+    judged = lab.run(env.python, "-c", XPROF, found["path"], tempfile.mkdtemp(dir=lab.root))
+    rows, steps, ours = json.loads(judged.stdout), found["steps"], step_times(found)
+    assert [row["stepnum"] for row in rows] == [f"train {number}" for number in range(1, 20)]
+    assert ours[1:-1] == pytest.approx([row["stepTimeMs"] for row in rows], rel=0.05)
+    steady = rows[1 - steps["count"] :]
+    total, waiting = (sum(row[key] for row in steady) for key in ("stepTimeMs", "infeedTimeMs"))
+    assert steps["mean_ms"] * steps["count"] - ours[-1] == pytest.approx(total, rel=0.05)
+    assert steps["input_fraction"] == pytest.approx(waiting / total, abs=0.03)
+
+
 def test_keras_agrees_with_xprof(lab, cpu_env):
     kernel = lab.kernel_in(cpu_env)
     cell = kernel.run(f"%%gpuprofile\n{KERAS}\nfit = model(16).fit(rows.map(slowly), verbose=0)\nprint('once')\n6 * 7")
@@ -98,14 +118,15 @@ def test_keras_agrees_with_xprof(lab, cpu_env):
         assert 18 <= found["steps"]["count"] <= 20
         assert found["capture"]["warm_up_ms"] > found["capture"]["compile_ms"] > 0
         assert "cpu-only" in codes(found)
-        judged = lab.run(cpu_env.python, "-c", XPROF, found["path"], lab.root / f"{bottleneck}.xplane.pb")
-        theirs = json.loads(judged.stdout)
-        step = float(theirs["steptime_ms_average"])
-        print(bottleneck, found["steps"], step, theirs["infeed_time_ms_avg"])
-        assert found["steps"]["mean_ms"] == pytest.approx(step, rel=0.05)
-        assert found["steps"]["input_fraction"] == pytest.approx(float(theirs["infeed_time_ms_avg"]) / step, abs=0.03)
+        assert_agrees_with_xprof(lab, cpu_env, found)
     assert "MatMul" in busy["top_ops"][0]["name"]
     assert busy["cpu"]["cores_used"] > starved["cpu"]["cores_used"]
+
+    kernel.run(STALLS_IN_TWO_FIRST_STEPS)
+    stalled = last(kernel)
+    assert stalled["steps"]["count"] in (18, 19)
+    assert stalled["capture"]["warm_up_ms"] > 2000
+    assert_agrees_with_xprof(lab, cpu_env, stalled)
 
 
 def test_tensorflow_bounds_errors_and_other_profilers(lab, cpu_env):
@@ -122,12 +143,12 @@ def test_tensorflow_bounds_errors_and_other_profilers(lab, cpu_env):
     assert next(op["count"] for op in found["top_ops"] if "MatMul" in op["name"]) < 100
 
     kernel.run("%%gpuprofile --seconds 0.5 --steps 2\ntime.sleep(1.5)\nsmall.fit(rows, verbose=0)")
-    assert last(kernel)["steps"]["count"] in (1, 2), "slow preparations must not use up the capture"
+    assert len(step_times(last(kernel))) == 1 + 2, "slow preparations must not use up the capture"
 
     failed = kernel.run("%%gpuprofile\nfor i in ipygpu.steps(range(9)):\n    x @ x\n    1 / (4 - i)", ok=False)
     assert failed.reply["ename"] == "ZeroDivisionError"
     assert "until the code failed" in " ".join(failed.displays[-2]["text/plain"].split())
-    assert last(kernel)["steps"]["count"] in (2, 3, 4)
+    assert len(step_times(last(kernel))) == 4
     stopped = kernel.run("%%gpuprofile\nx @ x\nprint(flush=True); time.sleep(99)", ok=False, interrupt_on="stream")
     assert (stopped.reply["ename"], last(kernel)["capture"]["ended_by"]) == ("KeyboardInterrupt", "error")
 
@@ -157,7 +178,7 @@ for done, batch in enumerate(torch.utils.data.DataLoader(Slow(), 4)):
     found = last(kernel)
     assert "Warning" not in cell.stream("stderr")
     assert (found["framework"], found["bottleneck"], found["capture"]["ended_by"]) == ("torch", "input", "steps")
-    assert found["steps"]["count"] in (6, 7)
+    assert len(step_times(found)) == 1 + 6
     assert found["steps"]["min_ms"] > 40, "two optimizers make one step"
     assert "num_workers is 0" in json.dumps(found["findings"])
     assert found["peak_memory"]["CPU"] > 0
@@ -169,8 +190,8 @@ for done, batch in enumerate(torch.utils.data.DataLoader(Slow(), 4)):
     kernel.run(
         "%%gpuprofile\nimport ipygpu\nfor _ in range(4):\n    ipygpu.step(); time.sleep(0.05); batch + 1\ntime.sleep(1)"
     )
-    steps = last(kernel)["steps"]
-    assert (steps["count"], steps["max_ms"] < 1000) == (3, True)
+    times = step_times(last(kernel))
+    assert (len(times), max(times) < 1000) == (3, True)
     kernel.run("theirs = torch.profiler.profile(); theirs.start()")
     assert "already running" in kernel.run("%%gpuprofile\nnets[0](batch)", ok=False).stream("stderr")
     kernel.run("theirs.stop()")
@@ -178,7 +199,7 @@ for done, batch in enumerate(torch.utils.data.DataLoader(Slow(), 4)):
     assert "took its place" in nested.stream("stderr")
     kernel.run("class Mine(torch.optim.SGD):\n    def step(self): time.sleep(0.05); super().step()")
     kernel.run("%%gpuprofile\nmine = Mine(nets[0].parameters(), 0.1)\nfor _ in range(5):\n    mine.step()")
-    assert last(kernel)["steps"]["count"] == 4
+    assert len(step_times(last(kernel))) == 4
     kernel.run("loader = torch.utils.data.DataLoader(Slow(), 4)")
     kernel.run("%%gpuprofile\nfor batch in loader: pass\nprint('done')")
     assert last(kernel)["bottleneck"] == "input"

@@ -55,6 +55,26 @@ def test_warm_up_is_kept_apart_and_a_nested_wait_counts_once(load):
     assert (found["devices"], codes(found)) == ([], ["cpu-only", "input-bound"])
 
 
+@pytest.mark.parametrize(
+    ("lengths", "steady", "warm_up"),
+    [
+        ([10, 10, 10, 10, 10, 10, 10, 10], 8, 0),
+        ([90, 20, 10, 10, 10, 10, 10, 10], 7, 90),
+        ([90, 21, 10, 10, 10, 10, 10, 10], 6, 111),
+        ([90, 90, 90, 30, 10, 10, 10, 10], 5, 270),
+        ([90, 10, 50, 10, 10, 10, 10, 10], 7, 90),
+        ([90, 50, 10], 2, 90),
+    ],
+)
+def test_slow_first_steps_are_warm_up(load, lengths, steady, warm_up):
+    events = [("train", 1000 * sum(lengths[:at]), 1000 * it, {"step_num": at}) for at, it in enumerate(lengths)]
+    profile = load(xplane({"/host:CPU": {"python": [*events, ("a:MatMul", 0, 1)]}}))
+    found = profile.to_dict()
+    assert (found["steps"]["count"], found["capture"]["warm_up_ms"]) == (steady, warm_up)
+    assert found["steps"]["mean_ms"] == pytest.approx(sum(lengths[-steady:]) / steady)
+    assert f"{steady} steps of" in repr(profile)
+
+
 def test_the_last_step_lasts_until_its_own_kernels_end(load):
     host = [("train", 0, 10, {"step_num": 0}), ("k", 1, 1, {"correlation_id": 1}), ("k", 11, 1, {"correlation_id": 2})]
     stream = [("k", 2, 98, {"correlation_id": 1}), ("k", 100, 900, {"correlation_id": 2})]
