@@ -157,8 +157,8 @@ def profile(
 ) -> AbstractContextManager[Profile]:
     """Capture a `with` block with its framework's own profiler. The profile is filled when the block ends.
 
-    The capture stops after `steps` steady steps or `seconds`, and the block runs on; 0 lifts a bound. It is kept
-    in a new folder under `logdir`. Raises IpygpuError if nothing could be captured.
+    The capture stops `steps` steps or `seconds` after the first step, and the block runs on; 0 lifts a bound. It is
+    kept in a new folder under `logdir`. Raises IpygpuError if nothing could be captured.
     """
     from ipygpu.profiling import capture, recording
 

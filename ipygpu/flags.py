@@ -78,7 +78,7 @@ PROFILE: Flags = {
 PROFILE_MAGIC: Flags = {
     "path": {"metavar": "PATH", "nargs": "?", "help": _CAPTURE},
     "--framework": {"choices": FRAMEWORK_NAMES, "help": "whose profiler to use (default: the one that the cell uses)"},
-    "--steps": {"type": int, "metavar": "N", "help": "stop after this many steady steps (default: 20; 0 for no bound)"},
+    "--steps": {"type": int, "metavar": "N", "help": "steps to capture after the first (default: 20; 0 for no bound)"},
     "--seconds": {"type": float, "metavar": "S", "help": "stop after this long (default: 5; 0 for no bound)"},
     "--logdir": {"metavar": "FOLDER", "help": "where to keep the capture (default: gpu-profiles)"},
     "--tensorboard": {**_SWITCH, "help": "show the capture in TensorBoard too"},
