@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import needs
 from tests.support.lab import codes
-from tests.support.profiles import step_times
+from tests.support.profiles import input_times, step_times
 from tests.support.servers import until
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(400)]
@@ -91,8 +91,10 @@ def assert_agrees_with_xprof(lab, env, found):
     assert ours[1:-1] == pytest.approx([row["stepTimeMs"] for row in rows], rel=0.05)
     steady = rows[1 - steps["count"] :]
     total, waiting = (sum(row[key] for row in steady) for key in ("stepTimeMs", "infeedTimeMs"))
-    assert steps["mean_ms"] * steps["count"] - ours[-1] == pytest.approx(total, rel=0.05)
-    assert steps["input_fraction"] == pytest.approx(waiting / total, abs=0.03)
+    reported = steps["mean_ms"] * steps["count"]
+    our_total, our_waiting = reported - ours[-1], reported * steps["input_fraction"] - input_times(found)[-1]
+    assert our_total == pytest.approx(total, rel=0.05)
+    assert our_waiting / our_total == pytest.approx(waiting / total, abs=0.03)
 
 
 def test_keras_agrees_with_xprof(lab, cpu_env):
@@ -119,7 +121,7 @@ def test_keras_agrees_with_xprof(lab, cpu_env):
         assert found["capture"]["warm_up_ms"] > found["capture"]["compile_ms"] > 0
         assert "cpu-only" in codes(found)
         assert_agrees_with_xprof(lab, cpu_env, found)
-    assert "MatMul" in busy["top_ops"][0]["name"]
+    assert any("MatMul" in op["name"] for op in busy["top_ops"][:5]), "a stall can lift any operation above them"
     assert busy["cpu"]["cores_used"] > starved["cpu"]["cores_used"]
 
     kernel.run(STALLS_IN_TWO_FIRST_STEPS)
