@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import needs
 from tests.support.lab import codes
-from tests.support.profiles import input_times, step_times
+from tests.support.profiles import input_times, step_times, work_in_steps
 from tests.support.servers import until
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(400)]
@@ -239,11 +239,7 @@ big.compile("adam", "mse")
 fit = lambda: big.fit(np.ones((3072, 64)), np.ones((3072, 1)), batch_size=512, epochs=3, verbose=0)
 fit()""")
     kernel.run("%%gpuprofile\nbig; fit();")
-    found = last(kernel)
-    assert "The CPU is the limit" in found["summary"], "each epoch's backlog belongs to its steps"
-    assert found["steps"]["count"] * found["steps"]["mean_ms"] > 0.6 * (
-        found["capture"]["duration_ms"] - found["capture"]["warm_up_ms"]
-    )
+    assert work_in_steps(last(kernel)) > 0.9, "each epoch's backlog belongs to its steps"
 
 
 def test_a_script_configures_its_framework_before_the_capture_starts(lab, cpu_env):

@@ -21,3 +21,11 @@ def input_times(found):
     """The part of each in which the host waited for a batch."""
     trace, marked = _opened(found)
     return (intervals.within(trace.during(Kind.INPUT), marked.starts, marked.ends) / 1e6).tolist()
+
+
+def work_in_steps(found):
+    """The share of the CPU's operations, from the first steady step on, that ran within steps."""
+    trace, marked = _opened(found)
+    work, steady = trace.during(Kind.OP), marked.steady
+    later = intervals.of([(int(steady.starts[0]), int(work.ends[-1]))])
+    return intervals.overlap(work, steady) / intervals.overlap(work, later)
