@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @magics_class
 class ProfileMagics(Feature):
-    steps = Int(DEFAULT_STEPS, min=0, help="Steps to capture after the first, unless --steps is given.").tag(config=True)
+    steps = Int(DEFAULT_STEPS, min=0, help="The default of --steps: steps after the first.").tag(config=True)
     seconds = Float(DEFAULT_SECONDS, min=0, help="Seconds to capture, unless --seconds is given.").tag(config=True)
     logdir = Unicode(DEFAULT_LOGDIR, help="Where captures are kept, unless --logdir is given.").tag(config=True)
     _last: Profile | None = None
