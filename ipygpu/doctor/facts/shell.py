@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
+import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ipygpu.doctor.catalog import ALLOWED_VARIABLES
-from ipygpu.doctor.facts import interpreters
+from ipygpu.doctor.facts import interpreters, shell_commands
 from ipygpu.doctor.launcher import activation_script, activation_sources
 from ipygpu.doctor.model import Interpreter, Variables
 from ipygpu.doctor.probes import script
@@ -31,9 +31,8 @@ _LOGIN_VARIABLES = (
     "XDG_RUNTIME_DIR",
     "TMPDIR",
 )
-_BASH_PROFILES = (".bash_profile", ".bash_login", ".profile")
 _START_UP_FILES = (
-    *_BASH_PROFILES,
+    *shell_commands.BASH_PROFILES,
     *(
         ".bashrc",
         ".zshenv",
@@ -89,6 +88,7 @@ def ask_terminal(env: Mapping[str, str], cwd: str, children: Children, timeout: 
     clean |= {
         "HOME": home,
         "SHELL": shell,
+        "BASH_ENV": shell_commands.BASH_ENV,
         "TERM": "xterm",
         "TMUX": "ipygpu",
         "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -97,22 +97,12 @@ def ask_terminal(env: Mapping[str, str], cwd: str, children: Children, timeout: 
     files = [os.path.join(top, name) for top in dict.fromkeys(tops) for name in _START_UP_FILES]
     sourced = [path for file in files if file.startswith(home) for path in _SOURCED.findall(read_text(file))]
     watched = [*files, *sourced, *(home + path for path in sourced)]
-    return _ask(_terminal_argv(shell, home), clean, cwd, watched, interpreters.PROBE_ARGUMENTS, children, timeout)
-
-
-def _terminal_argv(shell: str, home: str) -> list[str]:
-    name = os.path.basename(shell)
-    if name in ("tcsh", "csh"):  # these take -l only as the sole flag
-        return [shell, "-i", "-c", f"if (-r ~/.login) source ~/.login\n{_DUMP}"]
-    if name == "bash":
-        profile = next(filter(None, (read_text(home, file) for file in _BASH_PROFILES)), "")
-        if "bashrc" not in profile:  # a terminal window reads it even where a login does not
-            return [shell, "-l", "-i", "-c", f"exec \"$BASH\" -i -c '{_DUMP}'"]
-    return [shell, "-l", "-i", "-c", _DUMP]
+    argv = shell_commands.in_terminal(shell, home, _DUMP)
+    return _ask(argv, clean, cwd, watched, interpreters.PROBE_ARGUMENTS, children, timeout)
 
 
 def activate(prefix: str, python: str, env: Mapping[str, str], children: Children, timeout: float) -> Variables:
-    argv = [shutil.which("bash") or "/bin/sh", "-c", activation_script(prefix, python) + _DUMP]
+    argv = shell_commands.after_script(activation_script(prefix, python), _DUMP)
     return _ask(argv, env, prefix, activation_sources(prefix), [], children, timeout).variables
 
 
@@ -139,7 +129,8 @@ def _ask(
             python = interpreters.from_answer(answer["interpreter"]) if "interpreter" in answer else None
             _answers[key] = ShellAnswer(answer["variables"], python)
         else:
-            why = outcome.failure or "gave no answer; a start-up file may `exec` another program or exit"
+            failure = None if outcome.status == -signal.SIGKILL else outcome.failure  # the shell kills itself
+            why = failure or "gave no answer; a start-up file may `exec` another program or exit"
             _answers[key] = f"{os.path.basename(argv[0])} {why}"
     known = _answers[key]
     if isinstance(known, str):
