@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.errors import IpygpuError
-from ipygpu.holders import DEFAULT_BUDGET
+from ipygpu.gpumem import DEFAULT_BUDGET
 from ipygpu.monitor import DEFAULT_QUIET_AFTER
 from ipygpu.profiling import DEFAULT_LOGDIR, DEFAULT_SECONDS, DEFAULT_STEPS
 
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
     from IPython.core.interactiveshell import InteractiveShell
 
-    from ipygpu.display.findings import Finding, Fix
     from ipygpu.doctor.repair.result import Repair
     from ipygpu.doctor.report import FrameworkStatus, Report
     from ipygpu.doctor.survey import KernelSurvey
-    from ipygpu.holders.ledger import MemoryLedger
-    from ipygpu.holders.report import MemoryReport
+    from ipygpu.findings import Finding, Fix
+    from ipygpu.gpumem.ledger import MemoryLedger
+    from ipygpu.gpumem.report import MemoryReport
     from ipygpu.monitor.panel import Panel
     from ipygpu.profiling.result import Profile
 
@@ -58,12 +58,12 @@ __all__ = [
 
 # Imported on first use, to keep `%load_ext ipygpu` quick.
 _CLASSES = {
-    "Finding": "display.findings",
-    "Fix": "display.findings",
+    "Finding": "findings",
+    "Fix": "findings",
     "FrameworkStatus": "doctor.report",
     "KernelSurvey": "doctor.survey",
-    "MemoryLedger": "holders.ledger",
-    "MemoryReport": "holders.report",
+    "MemoryLedger": "gpumem.ledger",
+    "MemoryReport": "gpumem.report",
     "Panel": "monitor.panel",
     "Profile": "profiling.result",
     "Repair": "doctor.repair.result",
@@ -143,7 +143,7 @@ def memory(*, free: bool = False, budget: float = DEFAULT_BUDGET) -> MemoryRepor
     It starts no framework, runs none of your code, and searches for at most `budget` seconds. `free` first
     releases tracebacks, cached outputs that hold tensors and the allocator's cache, but never a variable.
     """
-    from ipygpu.holders import looking
+    from ipygpu.gpumem import looking
 
     return looking.look(looking.running_shell(), budget, free=free)
 

@@ -11,7 +11,7 @@ from ipygpu.errors import IpygpuError
 
 if TYPE_CHECKING:
     from ipygpu.display.screen import Notebook, Terminal
-    from ipygpu.doctor.facts.gather import Options
+    from ipygpu.doctor.gather.gathering import Options
     from ipygpu.doctor.repair.result import Repair
     from ipygpu.doctor.report import Report
     from ipygpu.doctor.survey import KernelSurvey

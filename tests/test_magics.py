@@ -29,7 +29,7 @@ def test_it_shows_one_output_and_touches_nothing(lab, env):
 
 def test_loading_imports_none_of_the_heavy_parts(lab, env):
     modules = lab.kernel_in(env).value("list(__import__('sys').modules)")
-    assert not {"jinja2", "rich", "ipygpu.doctor.model"} & set(modules)
+    assert not {"jinja2", "rich", "ipygpu.facts"} & set(modules)
 
 
 def test_the_python_api_returns_the_same_report(lab, env):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from ipygpu.display.findings import Finding
+from ipygpu.findings import Evidence, Finding
 
 Status = Literal["ok", "warning", "error", "info", "unknown", "pending"]
 SYMBOLS: dict[str, str] = {
@@ -74,7 +74,9 @@ def evidence_rows(finding: Finding) -> list[tuple[str, str]]:
     """(label, fact) pairs, with a repeated label left blank."""
     rows, previous = [], None
     for line in finding.evidence:
-        label, _, fact = line.partition(": ")
+        label, _, fact = line.partition(": ")  # TEMPORARY, until all evidence is typed
+        if isinstance(line, Evidence):
+            label, fact = line.label, line.fact
         rows.append(("" if label == previous else label, fact))
         previous = label
     return rows
@@ -96,7 +98,9 @@ def printable(text: str) -> str:
 def map_text(value: T, change: Callable[[str], str], skip: tuple[str, ...] = ()) -> T:
     """Apply `change` to each piece of prose in a page."""
     result: Any = value
-    if isinstance(value, str):
+    if isinstance(value, Evidence):
+        result = Evidence(change(value.label), change(value.fact))
+    elif isinstance(value, str):
         result = change(value)
     elif isinstance(value, tuple):
         result = tuple(map_text(item, change, skip) for item in value)

@@ -7,8 +7,8 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding
 from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_display
+from ipygpu.findings import Finding
 
 _WIDTH = 110
 _STYLES = {"ok": "green", "warning": "yellow", "error": "red", "info": "blue"}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 
-def listing(items: Iterable[str]) -> str:
+def listing(items: Iterable[str], conjunction: str = "and") -> str:
     """`a`, `a and b` or `a, b and c`, without repeats."""
     *first, last = list(dict.fromkeys(items)) or [""]
-    return f"{', '.join(first)} and {last}" if first else last
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
 def count(number: int, noun: str) -> str:

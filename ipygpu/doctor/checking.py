@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ipygpu.doctor import DEFAULT_TIMEOUT, FRAMEWORK_NAMES
-from ipygpu.doctor.facts import kernelspecs, subjects, trial
-from ipygpu.doctor.facts.gather import Options, gather, launched
-from ipygpu.doctor.facts.subjects import Subject
-from ipygpu.doctor.model import Facts
+from ipygpu.doctor.gather import kernelspecs, subjects, trial
+from ipygpu.doctor.gather.gathering import Options, gather, launched
+from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.report import Report
 from ipygpu.doctor.rules.advice import title
 from ipygpu.errors import IpygpuError
+from ipygpu.facts import Facts
 from ipygpu.system.children import Children
 
 _RUN_TIMEOUT_FACTOR = 4

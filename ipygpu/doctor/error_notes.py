@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
+from ipygpu.system.exceptions import text_of
+
 if TYPE_CHECKING:
     from ipygpu.display.page import Page
-
-_EDGE = 4000
-_LINKS = 8
 
 
 class _Symptom(NamedTuple):
@@ -61,23 +60,6 @@ _SYMPTOMS = (
     ),
     _Symptom(r"DataLoader worker .{0,60}Bus error|insufficient shared memory", "torch", ("shared-memory-small",)),
 )
-
-
-def chain(error: BaseException) -> list[BaseException]:
-    """The error, what it was raised from, and the members of a group."""
-    found = [error]
-    for link in found:
-        members = getattr(link, "exceptions", ()) if type(link).__name__ == "ExceptionGroup" else ()
-        for earlier in (link.__cause__ or link.__context__, *members):
-            if earlier is not None and len(found) < _LINKS and not any(earlier is it for it in found):
-                found.append(earlier)
-    return found
-
-
-def text_of(error: BaseException) -> str:
-    # The arguments, where they are text: a user's own __str__ may be slow, or fail.
-    texts = [it for link in chain(error) for it in (*link.args, vars(link).get("_message")) if isinstance(it, str)]
-    return "\n".join(text if len(text) < 2 * _EDGE else text[:_EDGE] + text[-_EDGE:] for text in texts)
 
 
 def explain(error: BaseException) -> Page | None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ipygpu.display.findings import Finding
 from ipygpu.doctor.checking import glance
-from ipygpu.doctor.facts.subjects import from_python
-from ipygpu.doctor.model import Facts
+from ipygpu.doctor.gather.subjects import from_python
 from ipygpu.doctor.rules import advice, judge
 from ipygpu.doctor.rules.trials import cupti_refusal
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding
 
 _cleared: dict[str, Facts] = {}
 

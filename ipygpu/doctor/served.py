@@ -10,10 +10,11 @@ from typing import Any
 import psutil
 
 from ipygpu.doctor import checking
-from ipygpu.doctor.facts import subjects
+from ipygpu.doctor.gather import subjects
 from ipygpu.doctor.repair import saving
 from ipygpu.errors import IpygpuError
 from ipygpu.system.children import Children
+from ipygpu.system.pythons import is_python
 
 
 def _runs_ipykernel(argv: list[str]) -> bool:
@@ -35,7 +36,7 @@ def _subject(pid: int | None) -> subjects.Subject:
         family = [psutil.Process(pid)] if pid else []
     for process in family:
         with suppress(psutil.Error):
-            if subjects.is_python(process.exe()) and _runs_ipykernel(process.cmdline()):
+            if is_python(process.exe()) and _runs_ipykernel(process.cmdline()):
                 return subjects.from_pid(process.pid)
         with suppress(psutil.Error):
             family += process.children()

@@ -9,15 +9,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ipygpu.display.findings import Verdict, verdict_of
 from ipygpu.display.page import SYMBOLS, Mark, Page, Showable, Table
 from ipygpu.display.words import count
 from ipygpu.doctor.checking import Examiner
-from ipygpu.doctor.facts import kernelspecs
-from ipygpu.doctor.facts.gather import Options
+from ipygpu.doctor.gather import kernelspecs
+from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.report import SCHEMA, Report
 from ipygpu.doctor.rules.advice import title
 from ipygpu.errors import IpygpuError
+from ipygpu.findings import Verdict, verdict_of
 from ipygpu.system.children import Children
 from ipygpu.system.tasks import spawn
 

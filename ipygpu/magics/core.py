@@ -12,8 +12,8 @@ from traitlets import Bool, Float
 
 from ipygpu import flags
 from ipygpu.doctor import DEFAULT_TIMEOUT
-from ipygpu.doctor.facts import live
-from ipygpu.holders import failed_cells
+from ipygpu.frameworks.base import history
+from ipygpu.gpumem import failed_cells
 from ipygpu.magics.common import Feature, parse, takes
 from ipygpu.monitor import DEFAULT_QUIET_AFTER
 
@@ -79,13 +79,13 @@ class GpuMagics(Feature):
     def _after_cell(self, result: ExecutionResult | None) -> None:
         # Whatever goes wrong here must not add a traceback of ours to the user's cell.
         with suppress(Exception):
-            live.observe()
+            history.observe()
             error = result.error_in_exec if result else None
             if result and error is not None:
                 failed_cells.add(result)
             if self.error_notes and isinstance(error, Exception) and not isinstance(error, UsageError):
                 from ipygpu.doctor import error_notes
-                from ipygpu.holders import out_of_memory
+                from ipygpu.gpumem import out_of_memory
 
                 with suppress(KeyboardInterrupt):
                     if note := out_of_memory.explain(error, self.shell) or error_notes.explain(error):

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from IPython.core.error import UsageError
 from IPython.core.magic import line_cell_magic, magics_class
 
-from ipygpu.holders import DEFAULT_BUDGET
+from ipygpu.gpumem import DEFAULT_BUDGET
 from ipygpu.magics.common import Feature, parse, takes
 
 if TYPE_CHECKING:
     from ipygpu.display.screen import Notebook, Terminal
     from ipygpu.flags import Flags
-    from ipygpu.holders.cell import CellUsage
-    from ipygpu.holders.ledger import MemoryLedger
-    from ipygpu.holders.report import MemoryReport
+    from ipygpu.gpumem.cell import CellUsage
+    from ipygpu.gpumem.ledger import MemoryLedger
+    from ipygpu.gpumem.report import MemoryReport
 
 _FLAGS: Flags = {
     "--free": {
@@ -61,17 +61,17 @@ class MemoryMagics(Feature):
         return None
 
     def close(self) -> None:
-        if tracking := sys.modules.get("ipygpu.holders.tracking"):
+        if tracking := sys.modules.get("ipygpu.gpumem.tracking"):
             tracking.stop()
 
     def _look(self, options: argparse.Namespace) -> None:
         with self.screen() as screen:
-            from ipygpu.holders import looking
+            from ipygpu.gpumem import looking
 
             _present(looking.look(self.shell, options.budget, free=options.free), options, screen)
 
     def _track(self, options: argparse.Namespace) -> None:
-        from ipygpu.holders import tracking
+        from ipygpu.gpumem import tracking
 
         ledger = tracking.start(self.shell) if options.track else tracking.stop()
         if ledger is None:
@@ -85,7 +85,7 @@ class MemoryMagics(Feature):
 
     def _measure(self, cell: str, options: argparse.Namespace) -> object:
         __tracebackhide__ = True
-        from ipygpu.holders.cell import Measurement
+        from ipygpu.gpumem.cell import Measurement
 
         if options.free or options.track is not None:
             raise UsageError("--free and --track go with %gpumem on a line of its own. The cell was not run.")

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Literal
 
-from ipygpu.doctor.facts.subjects import find_server
+from ipygpu.system.pythons import find_server
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

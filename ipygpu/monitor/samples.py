@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from ipygpu.system.nvml import Client, Gpu
+from ipygpu.nvidia.nvml import Client, Gpu
 from ipygpu.system.processes import Identity
 
 SCHEMA = 1

@@ -12,8 +12,8 @@ from typing import Protocol
 import psutil
 
 from ipygpu.monitor.samples import HostReading, Sample
+from ipygpu.nvidia.nvml import Client, Gpu, Nvml, UnavailableError
 from ipygpu.system import cgroups, pci
-from ipygpu.system.nvml import Client, Gpu, Nvml, UnavailableError
 from ipygpu.system.processes import Identities, Identity
 
 _GIB = 2**30

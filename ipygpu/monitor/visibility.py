@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 
-from ipygpu.doctor.facts import driver, subjects
+from ipygpu.doctor.gather import driver, subjects
 from ipygpu.system.children import Children
 from ipygpu.system.tasks import spawn
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 
 from ipygpu.display import words
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import duration, percent
+from ipygpu.findings import Finding, Fix
 from ipygpu.profiling.analysis import Analysis
 from ipygpu.profiling.case import Case
 from ipygpu.profiling.fixes import FIXES

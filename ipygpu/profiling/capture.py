@@ -13,11 +13,12 @@ from types import CodeType, FrameType
 from typing import TypeVar
 
 from ipygpu.display import screen
-from ipygpu.display.findings import Finding
 from ipygpu.display.page import Mark, Page
 from ipygpu.doctor import FRAMEWORK_NAMES, profiler
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling import INPUT_MARK, detection, keras_steps, readers, recording
+from ipygpu.findings import Finding
+from ipygpu.frameworks.keras import steps as keras_steps
+from ipygpu.profiling import INPUT_MARK, detection, readers, recording
 from ipygpu.profiling.recorders import Recorder, recorder_for
 from ipygpu.profiling.recording import Bounds, Recording
 from ipygpu.profiling.result import OnProgress, Profile

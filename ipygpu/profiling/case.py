@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ipygpu.display.findings import Finding
+from ipygpu.findings import Finding
 from ipygpu.profiling.analysis import Analysis, Bottleneck
 from ipygpu.profiling.notes import Notes
 from ipygpu.profiling.trace import Kind, Trace

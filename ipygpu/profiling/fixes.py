@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipygpu.display.findings import Fix
+from ipygpu.findings import Fix
 
 # By topic, then framework. Keras takes its backend's.
 FIXES: dict[str, dict[str | None, Fix]] = {

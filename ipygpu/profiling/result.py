@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipygpu.display.findings import Finding
 from ipygpu.display.page import Mark, Page, Showable
 from ipygpu.errors import IpygpuError
+from ipygpu.findings import Finding
 from ipygpu.profiling import advice, analysis, notes, readers, view
 from ipygpu.profiling.analysis import Bottleneck
 from ipygpu.profiling.case import Case

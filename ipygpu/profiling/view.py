@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ipygpu.display import words
-from ipygpu.display.findings import verdict_of
 from ipygpu.display.page import Mark, Page, Share, Table
 from ipygpu.display.words import duration, percent
+from ipygpu.findings import verdict_of
 from ipygpu.profiling import advice
 from ipygpu.profiling.analysis import Op
 from ipygpu.profiling.case import Case

@@ -38,6 +38,11 @@ class Outcome:
             return f"crashed ({signal.strsignal(-self.status) or -self.status})"
         return f"exited with status {self.status}" if self.status else None
 
+    def error(self, name: str) -> Exception:
+        """For a child that gave no answer. `name` is what to call it."""
+        kind = TimeoutError if self.status is None else LookupError
+        return kind(f"{name} {self.failure or 'gave no answer'}")
+
 
 def records(text: str) -> dict[str, Any]:
     """Merge the marked JSON lines in a probe's output, ignoring whatever else was printed."""

@@ -30,6 +30,14 @@ class Identity:
     """For a kernel or its child: the notebook's name when the kernel started."""
 
 
+def display_name(pid: int, identity: Identity | None, *, graphics_only: bool = False) -> str:
+    """What to call a process, wherever one is shown: `train.ipynb (4242)`, or `python (ada, 4243)` for another user."""
+    if identity is None:
+        return f"{'desktop' if graphics_only else 'process'} {pid}"
+    details = f"{identity.user}, {pid}" if identity.user else str(pid)
+    return f"{identity.notebook or identity.name} ({details})"
+
+
 class Identities:
     """Remembers each process, since reading its memory map is the dearest part of a sample."""
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.holders.test_causes import SMALL_CARD
+from tests.gpumem.test_causes import SMALL_CARD
 from tests.support.desk import THEMES
 
 pytestmark = [pytest.mark.browser, pytest.mark.frameworks]

@@ -6,8 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ipygpu.display import commands, html, markdown, text
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.page import Code, Mark, Page, Table
+from ipygpu.findings import Finding, Fix
 from tests.support import needs
 
 NASTY = "<script>x</script> ``` *b* [a](http://e) | $HOME\\ & \"q\" 'r' !! {é}"

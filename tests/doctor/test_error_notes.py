@@ -46,7 +46,7 @@ def test_other_errors_cost_nothing(kernel):
         "def (",
     ):
         assert kernel.run(code, ok=False).displays == []
-    assert kernel.value("'ipygpu.doctor.model' in __import__('sys').modules") is False
+    assert kernel.value("'ipygpu.facts' in __import__('sys').modules") is False
 
 
 def test_an_unrelated_fault_is_not_offered_as_the_cause(kernel):

@@ -67,7 +67,7 @@ def memory(framework, device):
         "why_it_ran_out": None,
     }
     if device == "gpu":
-        from ipygpu.holders import out_of_memory
+        from ipygpu.gpumem import out_of_memory
 
         try:
             framework.floats(2**19, 2**19)  # a terabyte, which is refused at once and so harms no neighbour

@@ -10,7 +10,7 @@ import pytest
 from ipygpu.monitor.history import DAY, HOUR, History
 from ipygpu.monitor.samples import Sample
 from ipygpu.monitor.sources import HostMeter
-from ipygpu.system.nvml import Gpu
+from ipygpu.nvidia.nvml import Gpu
 from tests.support import layouts
 
 MIB = 2**20

@@ -5,18 +5,8 @@ import types
 import typing
 from dataclasses import replace
 
-from ipygpu.doctor.model import (
-    Build,
-    Device,
-    DriverAnswer,
-    Facts,
-    Host,
-    Install,
-    Interpreter,
-    Lookup,
-    Package,
-    Target,
-)
+from ipygpu.facts import Build, Facts, Host, Install, Interpreter, Lookup, Package, Target
+from ipygpu.nvidia.probe import Device, DriverAnswer
 
 GIB = 2**30
 PREFIX = "/envs/ml"

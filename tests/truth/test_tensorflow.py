@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ipygpu.doctor.catalog import version_of
+from ipygpu.nvidia.catalog import version_of
 from tests.support import layouts
 from tests.support.lab import evidence, faults
 from tests.truth.hearing import LISTING, MAPPED, SEARCH, SOURCE

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from ipygpu.doctor.frameworks import jax, tensorflow, torch
-from ipygpu.doctor.frameworks.common import XlaSearch
-from ipygpu.doctor.model import Build, Interpreter, Package, Progress, Request, Stage, Variables
+from ipygpu.facts import Build, Interpreter, Package, Progress, Request, Stage, Variables
+from ipygpu.frameworks.base.builds import XlaSearch
+from ipygpu.frameworks.jax import check as jax
+from ipygpu.frameworks.tensorflow import check as tensorflow
+from ipygpu.frameworks.torch import check as torch
 
 
 class Framework(Protocol):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from ipygpu.doctor import checking
-from ipygpu.doctor.facts.gather import Options
+from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.repair import running, saving
 from ipygpu.doctor.repair.result import Repair
 from ipygpu.doctor.report import Report

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from ipygpu.doctor.catalog import title_of
-from ipygpu.doctor.model import Facts
 from ipygpu.doctor.rules import advice, judge
 from ipygpu.doctor.rules.advice import Remedy
+from ipygpu.facts import Facts
+from ipygpu.nvidia.catalog import title_of
 from ipygpu.system.files import list_folder, same_file
 
 ROUNDS = 5

@@ -8,17 +8,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ipygpu.display.words import listing
-from ipygpu.doctor.catalog import LIBCUDA, NVML, stem_of, title_of
 from ipygpu.doctor.checking import Examiner
-from ipygpu.doctor.facts import live, subjects
-from ipygpu.doctor.facts.subjects import Subject
-from ipygpu.doctor.model import Facts
+from ipygpu.doctor.gather import subjects
+from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.probes import script
 from ipygpu.doctor.repair import effects
 from ipygpu.doctor.repair.result import Repair
 from ipygpu.doctor.report import Report
 from ipygpu.doctor.rules.advice import Remedy
 from ipygpu.errors import IpygpuError
+from ipygpu.facts import Facts
+from ipygpu.frameworks.base import history
+from ipygpu.nvidia.catalog import NVML, stem_of, title_of
+from ipygpu.nvidia.libcuda import LIBCUDA
 from ipygpu.system import elf
 from ipygpu.system.children import records
 from ipygpu.system.loader import soname_of
@@ -188,6 +190,6 @@ def _apply(plan: Plan, subject: Subject) -> None:
                     f"The repair stopped, because {path} did not load ({error}). No variable was changed, and the "
                     "libraries before it stay loaded until a restart. Try %gpufix --save."
                 ) from None
-        if path not in live.preloaded:
-            live.preloaded.append(path)
+        if path not in history.preloaded:
+            history.preloaded.append(path)
     os.environ.update(plan.variables(dict(os.environ)))

@@ -10,18 +10,19 @@ from contextlib import suppress
 from string import Template
 from typing import Any
 
-from ipygpu.doctor.catalog import title_of
 from ipygpu.doctor.checking import Examiner
-from ipygpu.doctor.facts import host, kernelspecs, subjects
-from ipygpu.doctor.facts.kernelspecs import Spec
-from ipygpu.doctor.facts.subjects import Subject
+from ipygpu.doctor.gather import host, kernelspecs, subjects
+from ipygpu.doctor.gather.kernelspecs import Spec
+from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.launcher import LINKS_FOLDER, SCRIPT, Launch
 from ipygpu.doctor.repair import running, starting, store
 from ipygpu.doctor.repair.result import Repair
 from ipygpu.doctor.report import Report
 from ipygpu.doctor.rules import advice
 from ipygpu.errors import IpygpuError
+from ipygpu.nvidia.catalog import title_of
 from ipygpu.system.files import list_folder
+from ipygpu.system.pythons import is_python
 
 _NAME = re.compile(r"[a-z0-9_][a-z0-9._-]*")
 _GENERIC_FOLDERS = {"", ".venv", "venv", "env", ".env", "default", "envs", ".pixi"}
@@ -85,7 +86,7 @@ def _source(subject: Subject) -> Spec | None:
     if name not in kernelspecs.registered():  # VS Code and nb_conda_kernels make theirs up
         return None
     spec = kernelspecs.find(name)
-    if not (spec.command and subjects.is_python(spec.command[0])):
+    if not (spec.command and is_python(spec.command[0])):
         raise IpygpuError(
             f"Nothing was saved: the kernel {name!r} starts through {os.path.basename(spec.argv[0])}, "
             "which ipygpu can't change safely. Run %gpufix in the notebook's first cell instead."

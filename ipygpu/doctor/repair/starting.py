@@ -8,14 +8,14 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ipygpu.doctor.catalog import LOADER_VARIABLES, TOOLKIT_VARIABLES
 from ipygpu.doctor.checking import Examiner
-from ipygpu.doctor.facts import interpreters
-from ipygpu.doctor.facts.subjects import Subject, with_loader_variables
+from ipygpu.doctor.gather import interpreters
+from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
 from ipygpu.doctor.launcher import Launch, activation_sources
-from ipygpu.doctor.model import Facts, Target
 from ipygpu.doctor.repair import effects
 from ipygpu.errors import IpygpuError
+from ipygpu.facts import Facts, Target
+from ipygpu.nvidia.catalog import LOADER_VARIABLES, TOOLKIT_VARIABLES
 from ipygpu.system.loader import split_library_path
 
 _FROM_A_TERMINAL = (*LOADER_VARIABLES, *TOOLKIT_VARIABLES, "XLA_FLAGS", "CONDA_PREFIX", "VIRTUAL_ENV")

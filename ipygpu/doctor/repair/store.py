@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ipygpu.doctor.facts import kernelspecs
-from ipygpu.doctor.facts.kernelspecs import Spec
+from ipygpu.doctor.gather import kernelspecs
+from ipygpu.doctor.gather.kernelspecs import Spec
 from ipygpu.doctor.launcher import LINKS_FOLDER
 from ipygpu.errors import IpygpuError
 from ipygpu.system.files import list_folder

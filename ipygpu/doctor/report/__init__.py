@@ -6,11 +6,11 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ipygpu.display.findings import Finding, Verdict, verdict_of
 from ipygpu.display.page import Page, Showable
-from ipygpu.doctor.model import Facts
 from ipygpu.doctor.report import summary, tables
 from ipygpu.doctor.rules import GpuState, judge
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Verdict, verdict_of
 
 SCHEMA = 1
 # The findings that the table of differences is evidence for. With any other, it would only distract.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ipygpu.display.findings import verdict_of
 from ipygpu.display.page import Mark
 from ipygpu.display.words import capitalised, count, listing
-from ipygpu.doctor.catalog import is_driver, stem_of, title_of
-from ipygpu.doctor.model import Facts, Install
 from ipygpu.doctor.rules import Judgement, advice
 from ipygpu.doctor.rules.trials import is_proof
+from ipygpu.facts import Facts, Install
+from ipygpu.findings import verdict_of
+from ipygpu.nvidia.catalog import is_driver, stem_of, title_of
 
 
 def _hardware(facts: Facts) -> str:

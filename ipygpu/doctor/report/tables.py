@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from ipygpu.display.page import Table
 from ipygpu.display.words import dotted, listing, size
-from ipygpu.doctor.catalog import GPU_VARIABLES, title_of
-from ipygpu.doctor.model import Build, Facts, Install, Interpreter
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.trials import is_harmless, is_routine
+from ipygpu.facts import Build, Facts, Install, Interpreter
+from ipygpu.nvidia.catalog import GPU_VARIABLES, title_of
 
 Row = tuple[str, ...]
 _HEADINGS = {"server": "Jupyter server", "activated": "if activated", "shell": "your terminal"}

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ipygpu.display.findings import Finding, Fix
-from ipygpu.doctor.model import Facts
 from ipygpu.doctor.rules import (
     builds,
     compiler,
@@ -21,6 +19,8 @@ from ipygpu.doctor.rules import (
     tensorboard,
     trials,
 )
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Fix
 
 GpuState = Literal["ready", "blocked", "unknown"]
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ipygpu.display import commands
-from ipygpu.display.findings import Fix
-from ipygpu.doctor.catalog import LIBRARIES, SUFFIXED_WHEELS, major_of, stem_of
 from ipygpu.doctor.frameworks import FRAMEWORKS
-from ipygpu.doctor.model import Build, Facts, OwnedFile
+from ipygpu.facts import Build, Facts, OwnedFile
+from ipygpu.findings import Fix
+from ipygpu.nvidia.catalog import LIBRARIES, SUFFIXED_WHEELS, major_of, stem_of
 
 
 @dataclass(frozen=True)

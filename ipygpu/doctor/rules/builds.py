@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix, Severity
 from ipygpu.display.words import dotted, listing
-from ipygpu.doctor.catalog import MINIMUM_DRIVER, OLDEST_CAPABILITY, version_of
 from ipygpu.doctor.frameworks import FRAMEWORKS
-from ipygpu.doctor.model import Build, Device, Facts, Version
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.advice import named
+from ipygpu.facts import Build, Facts, Version
+from ipygpu.findings import Finding, Fix, Severity
+from ipygpu.nvidia.catalog import MINIMUM_DRIVER, OLDEST_CAPABILITY, version_of
+from ipygpu.nvidia.probe import Device
 
 _TORCH_BUILDS = "https://download.pytorch.org/whl/"
 

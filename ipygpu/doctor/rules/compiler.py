@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix, Severity
 from ipygpu.display.words import dotted, listing
-from ipygpu.doctor.catalog import version_of
-from ipygpu.doctor.model import Facts, Install, XlaTools
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.advice import Remedy
+from ipygpu.facts import Facts, Install, XlaTools
+from ipygpu.findings import Finding, Fix, Severity
+from ipygpu.nvidia.catalog import version_of
 
 _FOUND_UNDER = {
     "activated": (

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import dotted, listing
-from ipygpu.doctor.catalog import is_driver, stem_of, title_of
-from ipygpu.doctor.model import Facts, Install, Lookup, OwnedFile
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.advice import Remedy
 from ipygpu.doctor.rules.libraries import own_copy, too_late
+from ipygpu.facts import Facts, Install, Lookup, OwnedFile
+from ipygpu.findings import Finding, Fix
+from ipygpu.nvidia.catalog import is_driver, stem_of, title_of
 
 
 def _strays(facts: Facts, lookups: list[Lookup]) -> dict[Lookup, str]:

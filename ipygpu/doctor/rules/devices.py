@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import count, size
-from ipygpu.doctor.catalog import version_of
-from ipygpu.doctor.model import Device, Facts
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.advice import subject
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Fix
+from ipygpu.nvidia.catalog import version_of
+from ipygpu.nvidia.probe import Device
 
 _NEARLY_FULL = 0.9
 _SMALL = 4 * 2**30

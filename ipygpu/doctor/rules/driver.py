@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import count, listing
-from ipygpu.doctor.catalog import NO_DEVICES, NVML
-from ipygpu.doctor.model import DriverAnswer, Facts
 from ipygpu.doctor.rules import advice, platforms
 from ipygpu.doctor.rules.advice import Remedy, subject
 from ipygpu.doctor.rules.libraries import too_late
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Fix
+from ipygpu.nvidia.catalog import NO_DEVICES, NVML
+from ipygpu.nvidia.probe import DriverAnswer
 
 # From cuda.h and nvml.h.
 _STUB, _NO_DEVICE, _INVALID_DEVICE, _SYSTEM_MISMATCH, _COMPAT_UNSUPPORTED = 34, 100, 101, 803, 804

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import capitalised, listing
-from ipygpu.doctor.catalog import GPU_VARIABLES
 from ipygpu.doctor.frameworks import FRAMEWORKS
-from ipygpu.doctor.model import Build, Facts, Install, Interpreter, Neighbour
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.advice import Remedy, named, subject
+from ipygpu.facts import Build, Facts, Install, Interpreter, Neighbour
+from ipygpu.findings import Finding, Fix
+from ipygpu.nvidia.catalog import GPU_VARIABLES
 from ipygpu.system.files import is_within
 
 

@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import capitalised, listing
-from ipygpu.doctor.catalog import LIBCUDA, NVML, is_driver, major_of, stem_of, title_of
 from ipygpu.doctor.frameworks import FRAMEWORKS
-from ipygpu.doctor.model import Facts, Install, Lookup
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.advice import Remedy, subject
+from ipygpu.facts import Facts, Install, Lookup
+from ipygpu.findings import Finding, Fix
+from ipygpu.nvidia.catalog import NVML, is_driver, major_of, stem_of, title_of
+from ipygpu.nvidia.libcuda import LIBCUDA
 
 # The sets of variables under which a library may load, in the order that makes the best explanation.
 _LOADS_UNDER = {

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import listing
-from ipygpu.doctor.model import Facts
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Fix
 
 # The first that fits is used, so a service comes before what it is built on.
 _GETTING_A_GPU = {

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import count, listing, size
-from ipygpu.doctor.catalog import THREAD_VARIABLES, version_of
-from ipygpu.doctor.model import Facts
 from ipygpu.doctor.rules import advice
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Fix
+from ipygpu.nvidia.catalog import THREAD_VARIABLES, version_of
 
 _LITTLE_RAM = 2 * 2**30
 _LITTLE_SHM = 512 * 2**20

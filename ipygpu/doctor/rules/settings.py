@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ipygpu.display.findings import Finding, Fix
 from ipygpu.display.words import count, listing
-from ipygpu.doctor.catalog import READ_ONCE, stem_of
-from ipygpu.doctor.model import Facts
 from ipygpu.doctor.rules import advice
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Fix
+from ipygpu.nvidia.catalog import READ_ONCE, stem_of
 
 
 def _shown(value: str | None) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix, Severity
-from ipygpu.doctor.catalog import version_of
-from ipygpu.doctor.model import Facts
 from ipygpu.doctor.rules import advice
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding, Fix, Severity
+from ipygpu.nvidia.catalog import version_of
 
 
 def health(facts: Facts) -> Iterator[Finding]:

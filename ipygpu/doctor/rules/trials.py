@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ipygpu.display.findings import Finding, Fix
-from ipygpu.doctor.model import Facts, Trial
 from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.devices import visible_cards
+from ipygpu.facts import Facts, Trial
+from ipygpu.findings import Finding, Fix
 
 _TOLERANCE = 0.01  # GPUs multiply in TF32 by default, which keeps about three digits
 _SLOW_SECONDS = 30.0

@@ -53,5 +53,5 @@ def begin_xla_step(annotation: Any, number: int) -> EndStep:
 
 
 def recorder_for(framework: str) -> Recorder:
-    recorder: Recorder = importlib.import_module(f"{__name__}.{framework}").Recorder()
+    recorder: Recorder = importlib.import_module(f"ipygpu.frameworks.{framework}.recorder").Recorder()
     return recorder

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from jupyter_core.paths import ENV_CONFIG_PATH, jupyter_config_path, jupyter_runtime_dir
 
 from ipygpu.doctor import profiler
-from ipygpu.doctor.facts.subjects import find_server
 from ipygpu.errors import IpygpuError
 from ipygpu.system.files import list_folder, read_text
+from ipygpu.system.pythons import find_server
 
 
 class Route(NamedTuple):

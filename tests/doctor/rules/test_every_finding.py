@@ -8,20 +8,9 @@ from pathlib import Path
 import pytest
 
 from ipygpu.doctor import rules
-from ipygpu.doctor.model import (
-    Copy,
-    Elsewhere,
-    GpuProcess,
-    Interpreter,
-    Lookup,
-    Neighbour,
-    OwnedFile,
-    Progress,
-    Ptxas,
-    Trial,
-    XlaTools,
-)
 from ipygpu.doctor.report import Report
+from ipygpu.facts import Copy, Elsewhere, Interpreter, Lookup, Neighbour, OwnedFile, Progress, Ptxas, Trial, XlaTools
+from ipygpu.nvidia.probe import GpuProcess
 from tests.support.staged import (
     GIB,
     GPU,

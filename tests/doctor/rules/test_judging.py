@@ -7,8 +7,8 @@ import pytest
 
 from ipygpu.doctor import FRAMEWORK_NAMES, rules
 from ipygpu.doctor.frameworks import FRAMEWORKS
-from ipygpu.doctor.model import Copy, Elsewhere, Lookup, Progress, Trial
 from ipygpu.doctor.report import Report
+from ipygpu.facts import Copy, Elsewhere, Lookup, Progress, Trial
 from tests.support.staged import PREFIX, SITE, cuinit, driverless, facts, install
 
 CPU = {"has_cuda": False, "cuda": None}

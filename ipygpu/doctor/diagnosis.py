@@ -1,0 +1,62 @@
+"""The doctor's one function for the other features. They import nothing else of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ipygpu.doctor import checking
+from ipygpu.doctor.gather.gathering import Options
+from ipygpu.doctor.report import Report
+from ipygpu.doctor.rules import advice
+from ipygpu.doctor.rules.trials import cupti_refusal
+from ipygpu.facts import Facts
+from ipygpu.findings import Finding
+
+_QUICK_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    report: Report
+
+    @property
+    def facts(self) -> Facts:
+        return self.report._facts
+
+    @property
+    def cupti_fault(self) -> Finding | None:
+        """Why the profiler's library will not load, on a machine that has a GPU."""
+        lookups = [lookup for install in self.facts.installs.values() for lookup in install.lookups or ()]
+        if all(lookup.ok for lookup in lookups if lookup.role == "profiler"):
+            return None
+        if any(finding.code == "no-gpu" for finding in self.report.findings):
+            return None
+        about = (it for it in self.report.findings if "cupti" in " ".join((it.title, *it.evidence)).lower())
+        return next(about, None)
+
+    def why_no_gpu_events(self, profiler_errors: Sequence[str]) -> Finding | None:
+        """The reason that a capture has no GPU events, given what its profiler logged."""
+        blockers = (found for found in self.report.findings if found.severity == "error" or found.code == "no-gpu")
+        return cupti_refusal(self.facts, self.facts.wanted, "\n".join(profiler_errors)) or next(blockers, None)
+
+    def install_command(self, packages: Sequence[str]) -> str:
+        """For the environment that was checked. It pins the frameworks that are there."""
+        return advice.install(self.facts, packages)
+
+
+def diagnose(
+    framework: str | None = None,
+    *,
+    python: str | None = None,
+    shell: bool = False,
+    thorough: bool = False,
+    on_progress: Callable[[Report], None] | None = None,
+) -> Diagnosis:
+    """Check this process, or the interpreter `python`.
+
+    By default it is quick, because the user did not ask for it: it waits 5 s at most, looks at no other kernel, and
+    runs the user's shell only if `shell` is set. `thorough` makes it the whole of `%gpucheck`.
+    """
+    options = Options(framework) if thorough else Options(framework, shell, _QUICK_SECONDS, neighbours=False)
+    return Diagnosis(checking.check(checking.choose(python), options, progress=on_progress))

@@ -1,0 +1,76 @@
+"""Each framework as the target would load it, and as it would under the other sets of variables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ipygpu.doctor.frameworks import FRAMEWORKS
+from ipygpu.doctor.gather import libraries, xla
+from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
+from ipygpu.facts import Build, Elsewhere, Install, Interpreter, Lookup, Request, Variables, XlaTools
+from ipygpu.nvidia.libcuda import LIBCUDA
+from ipygpu.system.children import Children
+from ipygpu.system.loader import Loader, loader_for
+
+
+@dataclass(frozen=True)
+class Resolver:
+    subject: Subject
+    interpreter: Interpreter
+    system: str
+    children: Children
+
+    def driver(self) -> tuple[Lookup, ...]:
+        return self._resolve(None, self.subject.env, self.subject.mapped)
+
+    def install(self, install: Install) -> Install:
+        lookups = self._resolve(install.build, self.subject.env, self.subject.mapped)
+        cudnn = next((it.path for it in lookups if it.soname.startswith("libcudnn.so")), None)
+        times = {}
+        for folder in {os.path.dirname(it.path) for it in lookups if it.path and not it.mapped}:
+            with suppress(OSError):
+                times[folder] = os.stat(folder).st_ctime
+        return replace(
+            install,
+            lookups=lookups,
+            exact=self._loader(self.subject.env).exact,
+            cudnn=libraries.cudnn_version(cudnn) if cudnn else None,
+            folder_times=times,
+        )
+
+    def tools(self, build: Build, env: Mapping[str, str]) -> XlaTools | None:
+        search = FRAMEWORKS[build.name].xla_search(build, self.interpreter, dict(env))
+        return xla.find_tools(search, env, self.subject.target.cwd, self.children) if search else None
+
+    def elsewhere(self, variables: Variables, driver: tuple[Lookup, ...], installs: Mapping[str, Install]) -> Elsewhere:
+        """Asks again, under `variables`, only for what fails in the target."""
+        env = with_loader_variables(self.subject.env, variables)
+        failing: dict[str, Build | None] = {
+            name: install.build for name, install in installs.items() if not all(it.ok for it in install.lookups or ())
+        }
+        if not all(lookup.ok for lookup in driver):
+            failing["driver"] = None
+        found = {
+            name: {it.soname: it.path for it in self._resolve(build, env, ()) if it.path and it.ok}
+            for name, build in failing.items()
+            if env != self.subject.env
+        }
+        tools = {
+            name: there
+            for name, install in installs.items()
+            if install.tools and not install.tools.complete and (there := self.tools(install.build, variables))
+        }
+        return Elsewhere(found, tools)
+
+    def _loader(self, env: Mapping[str, str]) -> Loader:
+        return loader_for(self.interpreter.executable, env, self.subject.target.cwd, self.children)
+
+    def _resolve(self, build: Build | None, env: Mapping[str, str], mapped: tuple[str, ...]) -> tuple[Lookup, ...]:
+        if build:
+            plan = FRAMEWORKS[build.name].load_plan(build, self.interpreter, self.system)
+        else:
+            plan = [Request((LIBCUDA,))] if self.system == "Linux" else []
+        return libraries.resolve(plan, self._loader(env), mapped)

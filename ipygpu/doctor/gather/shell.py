@@ -1,0 +1,150 @@
+"""What a fresh terminal has, and what the target would have with its conda environment activated."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ipygpu.doctor.gather import interpreters, shell_commands
+from ipygpu.doctor.launcher import activation_script, activation_sources
+from ipygpu.doctor.probes import script
+from ipygpu.facts import Interpreter, Variables
+from ipygpu.nvidia.catalog import ALLOWED_VARIABLES
+from ipygpu.system.children import Children, records
+from ipygpu.system.files import list_folder, read_text
+
+TIMEOUT = 10.0
+_DUMP = '"$IPYGPU_PYTHON" -I -S "$IPYGPU_PROBE"'
+_LOGIN_VARIABLES = (
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "ZDOTDIR",
+    "XDG_CONFIG_HOME",
+    "XDG_RUNTIME_DIR",
+    "TMPDIR",
+)
+_START_UP_FILES = (
+    *shell_commands.BASH_PROFILES,
+    *(
+        ".bashrc",
+        ".zshenv",
+        ".zprofile",
+        ".zshrc",
+        ".zlogin",
+        ".cshrc",
+        ".tcshrc",
+        ".login",
+        ".kshrc",
+        ".condarc",
+    ),
+    *("fish/config.fish", "fish/conf.d", "fish/fish_variables"),
+    *(
+        "/etc/profile",
+        "/etc/profile.d",
+        "/etc/bash.bashrc",
+        "/etc/bashrc",
+        "/etc/zsh",
+        "/etc/csh.cshrc",
+        "/etc/fish",
+    ),
+)
+_SOURCED = re.compile(r"""(?:^|[\s;&])(?:source|\.)\s+["']?(?:~|\$HOME|\$\{HOME\})?(/[^\s"';]+)""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ShellAnswer:
+    variables: Variables
+    python: Interpreter | None = None
+
+
+KeptAnswer = ShellAnswer | str
+
+# A shell with conda's hook takes over a second, so its answer, or its failure, is kept.
+_answers: dict[object, ShellAnswer | str] = {}
+
+
+def login_shell(env: Mapping[str, str]) -> str:
+    if sys.platform == "win32":
+        return "powershell"
+    import pwd
+
+    with suppress(KeyError):
+        return env.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell
+    return "/bin/sh"
+
+
+def ask_terminal(env: Mapping[str, str], cwd: str, children: Children, timeout: float) -> ShellAnswer:
+    if sys.platform == "win32":
+        raise LookupError("ipygpu does not ask Windows shells")
+    shell, home = login_shell(env), env.get("HOME") or os.path.expanduser("~")
+    # Inherited variables would leak into the answer. TMUX gets past a guarded `exec tmux`.
+    clean = {name: env[name] for name in _LOGIN_VARIABLES if name in env}
+    clean |= {
+        "HOME": home,
+        "SHELL": shell,
+        "BASH_ENV": shell_commands.BASH_ENV,
+        "TERM": "xterm",
+        "TMUX": "ipygpu",
+        "PATH": "/usr/local/bin:/usr/bin:/bin",
+    }
+    tops = [home, env.get("ZDOTDIR", home), env.get("XDG_CONFIG_HOME", os.path.join(home, ".config"))]
+    files = [os.path.join(top, name) for top in dict.fromkeys(tops) for name in _START_UP_FILES]
+    sourced = [path for file in files if file.startswith(home) for path in _SOURCED.findall(read_text(file))]
+    watched = [*files, *sourced, *(home + path for path in sourced)]
+    argv = shell_commands.in_terminal(shell, home, _DUMP)
+    return _ask(argv, clean, cwd, watched, interpreters.PROBE_ARGUMENTS, children, timeout)
+
+
+def activate(prefix: str, python: str, env: Mapping[str, str], children: Children, timeout: float) -> Variables:
+    argv = shell_commands.after_script(activation_script(prefix, python), _DUMP)
+    return _ask(argv, env, prefix, activation_sources(prefix), [], children, timeout).variables
+
+
+def _ask(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    watched: Iterable[str],
+    python_arguments: Sequence[str],
+    children: Children,
+    timeout: float,
+) -> ShellAnswer:
+    timeout = min(timeout, TIMEOUT)
+    key = (tuple(argv), hash(frozenset(env.items())), cwd, timeout, _signature(watched))
+    if key not in _answers:
+        # A file, and no pipe: start-up files print, and the daemons that they start keep their output open.
+        output = os.path.join(children.scratch(), "answer")
+        request = {"names": ALLOWED_VARIABLES, "output": output, "python_arguments": python_arguments}
+        ours = {"PYTHON": sys.executable, "PROBE": script("dump_variables"), "REQUEST": json.dumps(request)}
+        env = {**env, **{f"IPYGPU_{name}": value for name, value in ours.items()}}
+        outcome = children.run(argv, env=env, cwd=cwd, timeout=timeout, capture=False)
+        answer = records(read_text(output))
+        if "variables" in answer:
+            python = interpreters.from_answer(answer["interpreter"]) if "interpreter" in answer else None
+            _answers[key] = ShellAnswer(answer["variables"], python)
+        else:
+            failure = None if outcome.status == -signal.SIGKILL else outcome.failure  # the shell kills itself
+            why = failure or "gave no answer; a start-up file may `exec` another program or exit"
+            _answers[key] = f"{os.path.basename(argv[0])} {why}"
+    known = _answers[key]
+    if isinstance(known, str):
+        raise LookupError(known)
+    return known
+
+
+def _signature(paths: Iterable[str]) -> tuple[object, ...]:
+    stamps = []
+    for top in dict.fromkeys(paths):
+        for path in (top, *(os.path.join(top, name) for name in list_folder(top))):
+            with suppress(OSError, ValueError):
+                status = os.stat(path)
+                stamps.append((path, status.st_mtime_ns, status.st_size))
+    return tuple(stamps)

@@ -1,0 +1,153 @@
+"""The process that a check is about: this one, an interpreter as it would start, or a running one."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import psutil
+
+from ipygpu.doctor.launcher import Launch
+from ipygpu.errors import IpygpuError
+from ipygpu.facts import Progress, Target
+from ipygpu.frameworks.base import history
+from ipygpu.nvidia.catalog import LOADER_VARIABLES, stem_of
+from ipygpu.system.files import read_text
+from ipygpu.system.pythons import Server, find_server, interpreter_of, is_python
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Holds whole environments, secrets included, for children to inherit. It never reaches a report."""
+
+    target: Target
+    python: str
+    started: Mapping[str, str] = field(repr=False)
+    now: Mapping[str, str] | None = field(default=None, repr=False)
+    flags: tuple[str, ...] = ()
+    server: Server | None = None
+    mapped: tuple[str, ...] = ()
+    preloaded: tuple[str, ...] = ()
+    """What a repair loaded into the process, in order."""
+    progress: Mapping[str, Progress] = field(default_factory=dict)
+    launch: Launch | None = None
+    """Still to be applied to `started`."""
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables in effect: the loader read its own at start-up, and the rest are read later."""
+        return with_loader_variables(self.started if self.now is None else self.now, self.started)
+
+
+def with_loader_variables(env: Mapping[str, str], source: Mapping[str, str]) -> dict[str, str]:
+    others = {name: value for name, value in env.items() if name not in LOADER_VARIABLES}
+    return others | {name: source[name] for name in LOADER_VARIABLES if name in source}
+
+
+def import_flags(arguments: Sequence[str]) -> tuple[str, ...]:
+    """The interpreter options that change where imports lead."""
+    flags = []
+    for argument in arguments:
+        if argument in ("-m", "-c") or argument.endswith(".py"):
+            break
+        if re.fullmatch(r"-[BEIOPSbqsu]+", argument):
+            flags.append(argument)
+    return tuple(flags)
+
+
+def this_process() -> Subject:
+    now = dict(os.environ)
+    try:
+        process = psutil.Process()
+        started, started_at = process.environ(), process.create_time()
+    except (psutil.Error, OSError):
+        started, started_at = {}, None
+    assumed = () if started else ("its start-up variables can't be read, so the present ones stand in",)
+    ipython = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    target = Target(
+        "this",
+        _working_folder(),
+        is_kernel=ipython is not None,
+        kernel_name=_kernel_name(sys.orig_argv),
+        pid=os.getpid(),
+        assumed=assumed,
+        started_at=started_at,
+    )
+    return Subject(
+        target,
+        sys.executable,
+        started or now,
+        now,
+        flags=import_flags(sys.orig_argv[1:]),
+        server=find_server(now),
+        mapped=_mapped(os.getpid()),
+        preloaded=tuple(history.preloaded),
+        progress=history.observe(),
+    )
+
+
+def from_python(path: str) -> Subject:
+    path = os.path.expanduser(path)
+    if os.path.isdir(path):
+        path = os.path.join(path, *(("Scripts", "python.exe") if sys.platform == "win32" else ("bin", "python")))
+    found = shutil.which(path)
+    if found is None:
+        problem = "is not an executable file" if os.path.exists(path) else "does not exist"
+        raise IpygpuError(f"The interpreter {path} {problem}.")
+    return Subject(Target("python", _working_folder()), os.path.abspath(found), dict(os.environ))
+
+
+def from_pid(pid: int) -> Subject:
+    try:
+        process = psutil.Process(pid)
+        if _owner(process) != _owner(psutil.Process()):
+            raise IpygpuError(f"Process {pid} belongs to another user. Only your own can be checked.")
+        program, argv, cwd, env = process.exe(), process.cmdline(), process.cwd(), process.environ()
+    except (psutil.NoSuchProcess, ValueError, OverflowError):
+        raise IpygpuError(f"There is no running process {pid}.") from None
+    except (psutil.Error, OSError):
+        raise IpygpuError(f"The system does not let this user read process {pid}.") from None
+    if not is_python(program):
+        raise IpygpuError(f"Process {pid} is {os.path.basename(program)}, not Python.")
+    if not env:
+        raise IpygpuError(f"Process {pid} has overwritten its start-up variables, so they can't be read.")
+    python = interpreter_of(program, argv, env, cwd)
+    assumed = ["changes that it has made since to its variables and `sys.path` can't be seen"]
+    if python is None:
+        assumed.append(f"its command line does not name its interpreter, so {program} stands in")
+    is_kernel = any("ipykernel" in argument for argument in argv) or "JPY_PARENT_PID" in env
+    target = Target("pid", cwd, is_kernel, _kernel_name(argv), pid, tuple(assumed))
+    subject = Subject(target, python or program, env, flags=import_flags(argv[1:]))
+    return replace(subject, server=find_server(env), mapped=_mapped(pid))
+
+
+def _owner(process: psutil.Process) -> object:
+    return process.username() if sys.platform == "win32" else process.uids().real
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        raise IpygpuError("The working folder no longer exists. Change to one that does.") from None
+
+
+def _mapped(pid: int) -> tuple[str, ...]:
+    lines = read_text(f"/proc/{pid}/maps").split("\n")
+    paths = dict.fromkeys(line[line.find("/") :].removesuffix(" (deleted)") for line in lines if ".so" in line)
+    return tuple(filter(stem_of, paths))
+
+
+def _kernel_name(argv: Sequence[str]) -> str | None:
+    """Jupyter writes it into the connection file."""
+    for argument in argv:
+        if argument.endswith(".json"):
+            with suppress(ValueError, KeyError, TypeError):
+                return str(json.loads(read_text(argument.removeprefix("--f=")))["kernel_name"]) or None
+    return None

@@ -1,0 +1,57 @@
+"""XLA's search for the two files that it needs to compile for a GPU: libdevice and ptxas."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from ipygpu.facts import Ptxas, XlaTools
+from ipygpu.frameworks.base.builds import XlaSearch
+from ipygpu.nvidia.catalog import version_of
+from ipygpu.system.children import Children
+
+_LIBDEVICE = os.path.join("nvvm", "libdevice", "libdevice.10.bc")
+_PTXAS = "ptxas.exe" if os.name == "nt" else "ptxas"
+# From XLA's FindPtxAsExecutable.
+_OLDEST_PTXAS = (11, 8)
+_MISCOMPILING_PTXAS = (12, 3, 103)
+
+
+def find_tools(search: XlaSearch, env: Mapping[str, str], cwd: str, children: Children) -> XlaTools:
+    preferred = os.path.join(cwd, search.preferred or "cuda_sdk_lib")
+    # XLA takes the first libdevice folder that exists, and failing that the working folder.
+    candidates = [os.path.join(root, _LIBDEVICE) for root in (preferred, *search.roots)]
+    last_resort = os.path.join(cwd, os.path.basename(_LIBDEVICE))
+    libdevice = next((path for path in candidates if os.path.isdir(os.path.dirname(path))), last_resort)
+
+    on_path = env.get("PATH", "").split(os.pathsep)
+    tried = []
+    for folder in dict.fromkeys([f"{preferred}/bin", *on_path, *(f"{root}/bin" for root in search.roots)]):
+        if found := _ptxas(os.path.join(cwd, folder, _PTXAS), env, children, strict=search.skips_bad_ptxas):
+            tried.append(found)
+            if not (found.refused and search.skips_bad_ptxas):
+                break
+    searched = (*filter(None, [search.preferred]), *search.roots)
+    return XlaTools(libdevice if os.path.isfile(libdevice) else None, tuple(tried), searched)
+
+
+def usable_toolkits(roots: Iterable[str], env: Mapping[str, str], children: Children) -> tuple[str, ...]:
+    whole = [root for root in roots if os.path.isfile(os.path.join(root, _LIBDEVICE))]
+    found = {root: _ptxas(os.path.join(root, "bin", _PTXAS), env, children, strict=True) for root in whole}
+    return tuple(root for root, ptxas in found.items() if ptxas and not ptxas.refused)
+
+
+def _ptxas(path: str, env: Mapping[str, str], children: Children, *, strict: bool) -> Ptxas | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        outcome = children.run([path, "--version"], env=env, timeout=5)
+    except OSError:
+        return Ptxas(path, None, refused=True)
+    if outcome.status is None:
+        raise TimeoutError(f"{path} {outcome.failure}")
+    match = re.search(r"\bV(\d+\.\d+\.\d+)", outcome.stdout)
+    version = version_of(match[1]) if match else None
+    refused = version is None or version == _MISCOMPILING_PTXAS or (strict and version < _OLDEST_PTXAS)
+    return Ptxas(path, version, refused)

@@ -1,0 +1,49 @@
+"""The description of a framework, which leads to its capabilities."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ipygpu.frameworks.base.check import Checker
+    from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.profiler import Profiler
+
+
+class Framework:
+    """Every capability is optional. `%load_ext` imports each subclass, so a method imports its capability itself."""
+
+    name: str
+    """What users import, and what they give to `--framework`."""
+    title: str
+    rank = 100
+    """Frameworks are listed by rank, and then by name."""
+    packages: tuple[str, ...] = ()
+    """Its other top-level packages, and those that are built on it. Code that uses one uses this framework."""
+    is_front_end = False
+    """True for one that leaves the GPU to another framework, as Keras does."""
+
+    def checker(self) -> Checker | None:
+        """For `%gpucheck` and `%gpufix`."""
+        return None
+
+    def error_patterns(self) -> tuple[ErrorPattern, ...]:
+        """For the note under a failed cell."""
+        return ()
+
+    def memory(self) -> Memory | None:
+        """For `%gpumem`, and the note after running out of memory."""
+        return None
+
+    def profiler(self) -> Profiler | None:
+        """For `%%gpuprofile`. It must not import the framework, because saved captures open without it."""
+        return None
+
+
+class ErrorPattern:
+    """Words in an error that a check may be able to explain."""
+
+    def __init__(self, regex: str, codes: tuple[str, ...] = ()) -> None:
+        self.regex = regex
+        self.codes = codes
+        """The findings that can explain it. With none, any error can."""

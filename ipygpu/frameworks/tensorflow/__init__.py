@@ -1,0 +1,31 @@
+"""TensorFlow."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ipygpu.frameworks.base.framework import Framework
+
+if TYPE_CHECKING:
+    from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.profiler import Profiler
+
+
+class TensorFlow(Framework):
+    name = "tensorflow"
+    title = "TensorFlow"
+    rank = 1
+    packages = ("tf_keras",)
+
+    def memory(self) -> Memory:
+        from ipygpu.frameworks.tensorflow.memory import TensorFlowMemory
+
+        return TensorFlowMemory()
+
+    def profiler(self) -> Profiler:
+        from ipygpu.frameworks.tensorflow.profiler import TensorFlowProfiler
+
+        return TensorFlowProfiler()
+
+
+FRAMEWORK = TensorFlow()

@@ -1,0 +1,31 @@
+"""PyTorch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ipygpu.frameworks.base.framework import Framework
+
+if TYPE_CHECKING:
+    from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.profiler import Profiler
+
+
+class Torch(Framework):
+    name = "torch"
+    title = "PyTorch"
+    rank = 2
+    packages = ("torchvision", "torchaudio", "lightning", "pytorch_lightning", "fastai", "timm")
+
+    def memory(self) -> Memory:
+        from ipygpu.frameworks.torch.memory import TorchMemory
+
+        return TorchMemory()
+
+    def profiler(self) -> Profiler:
+        from ipygpu.frameworks.torch.profiler import TorchProfiler
+
+        return TorchProfiler()
+
+
+FRAMEWORK = Torch()

@@ -1,0 +1,93 @@
+"""Writes the way from a root to a tensor much as the user would type it. No `repr` of the user's runs."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from types import CellType, FrameType, FunctionType, MemberDescriptorType, TracebackType
+from typing import Any
+
+from ipygpu.frameworks.base.memory import Kind
+from ipygpu.system.introspection import attributes, bases, is_a, members, name_of
+
+_STEPS = 8
+_KEY_LENGTH = 40
+_UNNAMED = ".…"
+
+
+def path(root: str, chain: Sequence[tuple[object, Kind | None]]) -> str:
+    """`chain` runs from the root's object to the tensor."""
+    if len(chain) > 2 * _STEPS:
+        return path(path(root, chain[:_STEPS]) + _UNNAMED, chain[-_STEPS:])
+    text = root
+    for position, (value, kind) in enumerate(chain):
+        if kind and kind.role == "graph":
+            return text
+        if kind and kind.title and position and (title := kind.title(value)):
+            text = title
+        if position + 1 < len(chain):
+            above = chain[position - 1][0] if position else None
+            if type(value) is FrameType and type(above) is TracebackType:
+                text = f"{value.f_code.co_name}()"
+            text += _step(above, value, kind, chain[position + 1][0])
+    return text
+
+
+def _step(above: object, parent: Any, kind: Kind | None, child: object) -> str:
+    with suppress(Exception):  # another thread may have changed it since
+        if kind and kind.parts:
+            return next(label for label, part in kind.parts(parent) if part is child)
+        if type(parent) is CellType or child is attributes(parent):
+            return ""
+        if type(parent) is FrameType:
+            return _attribute(parent.f_locals.items(), child) if type(above) is TracebackType else ""
+        if type(parent) is FunctionType:
+            return _attribute(zip(parent.__code__.co_freevars, parent.__closure__ or (), strict=True), child)
+        if parent is attributes(above):
+            return _attribute(parent.items(), child)
+        return _item(parent, child) or _attribute(_fields(parent), child)
+    return _UNNAMED
+
+
+def _position(values: Iterable[object], child: object) -> int | None:
+    with suppress(ValueError):
+        return operator.indexOf(map(id, values), id(child))
+    return None
+
+
+def _item(parent: Any, child: object) -> str | None:
+    if is_a(parent, dict) and (index := _position(dict.values(parent), child)) is not None:
+        return f"[{_key(next(islice(dict.keys(parent), index, None)))}]"
+    for cls in (list, tuple, deque):
+        if is_a(parent, cls) and (index := _position(cls.__iter__(parent), child)) is not None:
+            names = next(filter(None, (_named_fields(base) for base in bases(type(parent)))), ())
+            return f".{names[index]}" if names else f"[{index}]"
+    return None
+
+
+def _named_fields(cls: type) -> tuple[str, ...]:
+    names = members(cls).get("_fields")
+    return names if type(names) is tuple and all(type(name) is str for name in names) else ()
+
+
+def _key(key: object) -> str:
+    if type(key) is str:
+        return repr(key if len(key) <= _KEY_LENGTH else key[:_KEY_LENGTH] + "…")
+    is_plain = any(type(key) is cls for cls in (int, bool, float, type(None)))
+    return repr(key)[:_KEY_LENGTH] if is_plain else f"<{name_of(type(key))}>"
+
+
+def _fields(parent: Any) -> Iterable[tuple[object, object]]:
+    yield from (members(parent) if is_a(parent, type) else attributes(parent)).items()
+    for base in bases(type(parent)):
+        for name, slot in members(base).items():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # an empty slot
+                    yield name, slot.__get__(parent)
+
+
+def _attribute(fields: Iterable[tuple[object, object]], child: object) -> str:
+    return next((f".{name}" for name, value in fields if value is child and type(name) is str), _UNNAMED)

@@ -1,0 +1,127 @@
+"""Names and versions that belong to NVIDIA or to the frameworks. docs/support.md lists the sources."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ipygpu.facts import Stage, Version
+
+NVML = "libnvidia-ml.so.1"
+
+
+class Library(NamedTuple):
+    title: str
+    wheel: str | None
+    """Without the `-cu12` that most releases add."""
+    conda: str | None
+
+
+LIBRARIES = {
+    "cuda": Library("the NVIDIA driver", None, None),
+    "nvidia-ml": Library("the NVIDIA driver", None, None),
+    "cudart": Library("the CUDA runtime", "nvidia-cuda-runtime", "cuda-cudart"),
+    "cublas": Library("cuBLAS", "nvidia-cublas", "libcublas"),
+    "cublasLt": Library("cuBLAS", "nvidia-cublas", "libcublas"),
+    "cudnn": Library("cuDNN", "nvidia-cudnn", "cudnn"),
+    "cufft": Library("cuFFT", "nvidia-cufft", "libcufft"),
+    "cufile": Library("cuFile", "nvidia-cufile", "libcufile"),
+    "cupti": Library("CUPTI", "nvidia-cuda-cupti", "cuda-cupti"),
+    "curand": Library("cuRAND", "nvidia-curand", "libcurand"),
+    "cusolver": Library("cuSOLVER", "nvidia-cusolver", "libcusolver"),
+    "cusparse": Library("cuSPARSE", "nvidia-cusparse", "libcusparse"),
+    "cusparseLt": Library("cuSPARSELt", "nvidia-cusparselt", "cusparselt"),
+    "nccl": Library("NCCL", "nvidia-nccl", "nccl"),
+    "nvJitLink": Library("nvJitLink", "nvidia-nvjitlink", "libnvjitlink"),
+    "nvrtc": Library("NVRTC", "nvidia-cuda-nvrtc", "cuda-nvrtc"),
+    "nvshmem": Library("NVSHMEM", "nvidia-nvshmem", "libnvshmem3"),
+    "nvToolsExt": Library("NVTX", "nvidia-nvtx", "cuda-nvtx"),
+}
+
+# From CUDA 13 on, only these wheels keep the major version in their name.
+SUFFIXED_WHEELS = {"nvidia-cudnn", "nvidia-cusparselt", "nvidia-nccl", "nvidia-nvshmem"}
+
+# What each major version of libcudnn opens for itself, as libcudnn_<part>.so.<major>.
+CUDNN_PARTS = {
+    8: ("ops_infer", "ops_train", "cnn_infer", "cnn_train", "adv_infer", "adv_train"),
+    9: ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled"),
+}
+
+# NVIDIA, "CUDA Compatibility": a driver runs every minor release of its CUDA major, and all older ones.
+MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
+
+# The compute capabilities that each CUDA major can still compile for start here.
+OLDEST_CAPABILITY = {11: 35, 12: 50, 13: 75}
+
+# Settings that are read once, and the stage at which a framework has read them.
+READ_ONCE: dict[str, tuple[str | None, Stage]] = {
+    "CUDA_VISIBLE_DEVICES": (None, "listed"),
+    "CUDA_DEVICE_ORDER": (None, "listed"),
+    "TF_FORCE_GPU_ALLOW_GROWTH": ("tensorflow", "running"),
+    "TF_GPU_ALLOCATOR": ("tensorflow", "running"),
+    "PYTORCH_ALLOC_CONF": ("torch", "running"),
+    "PYTORCH_CUDA_ALLOC_CONF": ("torch", "running"),
+    "XLA_PYTHON_CLIENT_ALLOCATOR": ("jax", "listed"),
+    "XLA_PYTHON_CLIENT_MEM_FRACTION": ("jax", "listed"),
+    "XLA_PYTHON_CLIENT_PREALLOCATE": ("jax", "listed"),
+}
+NO_DEVICES = ("", "-1", "NoDevFiles", "none", "None")  # values of CUDA_VISIBLE_DEVICES that mean to hide them all
+LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+GPU_VARIABLES = (
+    *LOADER_VARIABLES,
+    *TOOLKIT_VARIABLES,
+    *READ_ONCE,
+    "XLA_FLAGS",
+    "JAX_PLATFORMS",
+    "JAX_PLATFORM_NAME",
+    "TF_MIN_GPU_MULTIPROCESSOR_COUNT",
+)
+
+# Environments hold secrets, so no other variable's value is ever shown or stored.
+ALLOWED_VARIABLES = (
+    *GPU_VARIABLES,
+    *THREAD_VARIABLES,
+    "PATH",
+    "PYTHONPATH",
+    "PYTHONNOUSERSITE",
+    "CONDA_PREFIX",
+    "VIRTUAL_ENV",
+    "LOADEDMODULES",
+    "NVIDIA_VISIBLE_DEVICES",
+    "NVIDIA_DRIVER_CAPABILITIES",
+)
+
+_STEM = re.compile(r"lib(nvidia-ml|[a-zA-Z]+)(?:_\w+)?\.so|([a-zA-Z]+)64_\w+\.dll")
+
+
+@functools.lru_cache(maxsize=4096)
+def stem_of(file: str) -> str | None:
+    """The key in LIBRARIES for a file name or path, if it is one of NVIDIA's."""
+    match = _STEM.match(os.path.basename(file))
+    stem = match and (match[1] or match[2])
+    return stem if stem in LIBRARIES else None
+
+
+def title_of(file: str) -> str:
+    stem = stem_of(file)
+    return LIBRARIES[stem].title if stem else os.path.basename(file)
+
+
+def is_driver(file: str) -> bool:
+    return stem_of(file) in ("cuda", "nvidia-ml")
+
+
+def version_of(text: str | None) -> Version:
+    """The first dotted number in `text`, or an empty tuple."""
+    match = re.search(r"\d+(?:\.\d+)*", text or "")
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def major_of(file: str) -> int | None:
+    """The 12 of `libcublas.so.12.1`."""
+    return next(iter(version_of(os.path.basename(file).partition(".so")[2])), None)

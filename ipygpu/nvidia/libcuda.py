@@ -1,0 +1,43 @@
+"""The libcuda that this process has already loaded. Nothing here loads it, or starts CUDA."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import uuid
+from contextlib import suppress
+
+LIBCUDA, WINDOWS_LIBCUDA = "libcuda.so.1", "nvcuda.dll"
+
+
+def _loaded() -> ctypes.CDLL | None:
+    with suppress(OSError):
+        if sys.platform != "win32":
+            return ctypes.CDLL(LIBCUDA, os.RTLD_NOLOAD)
+        if ctypes.windll.kernel32.GetModuleHandleW(WINDOWS_LIBCUDA):
+            return ctypes.WinDLL(WINDOWS_LIBCUDA)
+    return None
+
+
+def device_count() -> int | None:
+    """None until something else has started CUDA."""
+    cuda, count = _loaded(), ctypes.c_int()
+    with suppress(AttributeError):
+        if cuda is not None and not cuda.cuDeviceGetCount(ctypes.byref(count)):
+            return count.value
+    return None
+
+
+def device_uuids() -> dict[str, str]:
+    """By `cuda:N`, without NVML's `GPU-` or `MIG-`. It is empty until something else has started CUDA."""
+    cuda, device, raw = _loaded(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    found: dict[str, str] = {}
+    if cuda is None:
+        return found
+    with suppress(AttributeError):
+        identify = getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid  # only the first knows MIG
+        for ordinal in range(device_count() or 0):
+            if not (cuda.cuDeviceGet(ctypes.byref(device), ordinal) or identify(raw, device)):
+                found[f"cuda:{ordinal}"] = str(uuid.UUID(bytes=raw.raw))
+    return found

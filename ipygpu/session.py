@@ -1,0 +1,103 @@
+"""All that ipygpu keeps between commands, and its one pair of hooks around IPython's cells."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
+
+    from ipygpu.doctor.diagnosis import Diagnosis
+    from ipygpu.doctor.gather.shell import KeptAnswer
+    from ipygpu.frameworks.base.history import History
+    from ipygpu.gpumem.tracking import _Tracker
+    from ipygpu.monitor.watcher import Watcher
+    from ipygpu.profiling.capture import Capture
+    from ipygpu.profiling.result import Profile
+    from ipygpu.profiling.viewer.server import _Child
+
+
+class CellListener(Protocol):
+    def before_cell(self, info: ExecutionInfo) -> None: ...
+
+    def after_cell(self, result: ExecutionResult | None) -> None: ...
+
+
+class Session:
+    """The features make what is kept here. A script has a session too, in which no cell ever runs."""
+
+    def __init__(self) -> None:
+        self._listeners: list[CellListener] = []
+        self._hooked_shell: InteractiveShell | None = None
+
+        # For the check and the repair.
+        self.framework_histories: dict[str, History] = {}
+        self.shell_answers: dict[object, KeptAnswer] = {}
+        self.preloaded: list[str] = []
+        """The libraries that a repair has loaded into this process, in order."""
+
+        # For %gpuwatch.
+        self.watcher: Watcher | None = None
+
+        # For %gpumem.
+        self.tracker: _Tracker | None = None
+        self.failed_cells: weakref.WeakSet[ExecutionResult] = weakref.WeakSet()
+        """A replaced traceback is part of a cycle, so it keeps its tensors until Python's next full collection."""
+
+        # For %%gpuprofile.
+        self.capture: Capture | None = None
+        """The one that is running."""
+        self.last_profile: Profile | None = None
+        self.tensorboard: _Child | None = None
+        self.profiler_diagnoses: dict[str, Diagnosis] = {}
+        """By framework, the check that found nothing in its profiler's way."""
+        self.warned_about_cupti: set[str] = set()
+
+    @property
+    def shell(self) -> InteractiveShell | None:
+        ipython = sys.modules.get("IPython")
+        return ipython.get_ipython() if ipython else None
+
+    def add_listener(self, listener: CellListener) -> None:
+        self._listeners.append(listener)
+        if self._hooked_shell is None and (shell := self.shell):
+            shell.events.register("pre_run_cell", self._before_cell)
+            shell.events.register("post_run_cell", self._after_cell)
+            self._hooked_shell = shell
+
+    def remove_listener(self, listener: CellListener) -> None:
+        self._listeners.remove(listener)
+        if self._hooked_shell and not self._listeners:
+            self._hooked_shell.events.unregister("pre_run_cell", self._before_cell)
+            self._hooked_shell.events.unregister("post_run_cell", self._after_cell)
+            self._hooked_shell = None
+
+    def close(self) -> None:
+        """End every thread and child, for `%unload_ext`. What is known of this process stays true, and is kept."""
+        running = self.watcher, self.tracker, self.tensorboard
+        self.watcher = self.tracker = self.tensorboard = self.last_profile = None
+        for part in running:
+            if part is not None:
+                part.close()
+
+    def _before_cell(self, info: ExecutionInfo) -> None:
+        for listener in tuple(self._listeners):
+            with suppress(Exception):  # no traceback of ours under the user's cell
+                listener.before_cell(info)
+
+    def _after_cell(self, result: ExecutionResult | None) -> None:
+        if result and result.error_in_exec is not None:
+            self.failed_cells.add(result)
+        for listener in tuple(self._listeners):
+            with suppress(Exception):
+                listener.after_cell(result)
+
+
+@functools.cache
+def current() -> Session:
+    """A process has one IPython shell at most, and so one session."""
+    return Session()

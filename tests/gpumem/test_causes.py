@@ -1,0 +1,167 @@
+"""Out-of-memory errors in the frameworks' own formats, each with its cause."""
+
+# ruff: noqa: E501 - a table, with one case to a line
+
+import pytest
+
+from ipygpu.gpumem import causes, messages
+from tests.gpumem.staged import GROWTH, NO_PREALLOCATION, NOTEBOOK, OURS, STRANGER, gib, gpu, holder, pool, scene
+
+
+def old_torch(asked, total, allocated, free, reserved, allowed=""):
+    """PyTorch 1.10 to 2.0."""
+    return (
+        f"CUDA out of memory. Tried to allocate {asked} (GPU 0; {total} total capacity; {allocated} already "
+        f"allocated; {free} free; {allowed}{reserved} reserved in total by PyTorch) If reserved memory is >> "
+        "allocated memory try setting max_split_size_mb to avoid fragmentation.  See documentation for Memory "
+        "Management and PYTORCH_CUDA_ALLOC_CONF"
+    )
+
+
+def new_torch(asked, free, allocated, unused, processes="", capacity="capacity", pools=""):
+    """PyTorch 2.1 and later, on a GPU of 16 GiB."""
+    return (
+        f"CUDA out of memory. Tried to allocate {asked}. GPU 0 has a total {capacity} of 15.77 GiB of which {free} "
+        f"is free. {processes}Of the allocated memory {allocated} is allocated by PyTorch, {pools}and {unused} is "
+        "reserved by PyTorch but unallocated. If reserved but unallocated memory is large try setting "
+        "PYTORCH_ALLOC_CONF=expandable_segments:True to avoid fragmentation."
+    )
+
+
+def own(size):
+    return f"Including non-PyTorch memory, this process has {size} memory in use. "
+
+
+SMALL_CARD = old_torch("202.00 MiB", "2.00 GiB", "1.23 GiB", "0 bytes", "1.69 GiB")
+FULL = new_torch("512.00 MiB", "100.00 MiB", "15.00 GiB", "80.00 MiB", own("15.67 GiB"))
+FRAGMENTED = new_torch("2.00 GiB", "200.00 MiB", "10.00 GiB", "5.00 GiB", own("15.57 GiB"))
+CROWDED = new_torch(
+    "1.00 GiB", "50.00 MiB", "3.00 GiB", "1.90 GiB", "Process 200 has 10.00 GiB memory in use. " + own("5.40 GiB")
+)
+ASYNC = (
+    "Allocation on device 0 would exceed allowed memory. (out of memory)\nCurrently allocated     : 14.44 GiB\n"
+    "Requested               : 2.00 GiB\nDevice limit            : 15.77 GiB\nFree (according to CUDA): 8.00 MiB\n"
+    "PyTorch limit (set by user-supplied memory fraction)\n                        : 17179869184.00 GiB"
+)
+TENSORFLOW = (
+    "Graph execution error:\n\nDetected at node dense/MatMul\nOOM when allocating tensor with shape[512,1024,1024] "
+    "and type float on /job:localhost/replica:0/task:0/device:GPU:0 by allocator GPU_0_bfc\n\t [[{{node MatMul}}]]"
+)
+ADDITION = "{{function_node __wrapped__AddV2_device_/job:localhost/replica:0/task:0/device:GPU:0}} failed to allocate memory [Op:AddV2]"
+DST = "Failed copying input tensor from CPU:0 to GPU:0 in order to run _EagerConst: Dst tensor is not initialized."
+XLA = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 2147483648 bytes."
+CUBLAS = "CUDA error: CUBLAS_STATUS_{} when calling `cublasCreate(handle)`"
+
+NOTHING = scene()
+NEIGHBOUR = scene(gpu({OURS: 5.4, NOTEBOOK: 10.5}), pools=[pool("torch", 3, reserved=4.9)])
+TENSORFLOW_FULL = scene(gpu({OURS: 15.5}), pools=[pool("tensorflow", 9, peak=14)], preallocating=GROWTH)
+TENSORFLOW_IDLE = scene(gpu({OURS: 15.5}), pools=[pool("tensorflow", 0.1)], preallocating=GROWTH)
+
+
+def torch_full(*holders):
+    return scene(gpu({OURS: 15.7}), pools=[pool("torch", 15, reserved=15.1)], holders=holders)
+
+
+def jax_at(peak):
+    return scene(gpu({OURS: 12.5}), pools=[pool("jax", 1, peak, 12, 12)], preallocating=NO_PREALLOCATION)
+
+
+def diagnose(text, where, raised_by=None):
+    failure = messages.read(text, raised_by)
+    return failure and causes.diagnose(failure, where)
+
+
+CASES = {
+    "old, fragmented": (SMALL_CARD, NOTHING, "fragmentation"),
+    "old, full": (old_torch("20.00 MiB", "8.00 GiB", "7.20 GiB", "0 bytes", "7.30 GiB"), NOTHING, "gpu-too-small"),
+    "old, crowded": (old_torch("20.00 MiB", "10.76 GiB", "1.10 GiB", "3.44 MiB", "1.12 GiB"), NOTHING, "other-process"),
+    "old, capped": (old_torch("1.00 GiB", "16.00 GiB", "3.50 GiB", "11.00 GiB", "3.60 GiB", "4.00 GiB allowed; "), NOTHING, "allocator-limit"),
+    "1.3": ("CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 11.17 GiB total capacity; 10.00 GiB already allocated; 500.00 MiB free; 90.00 MiB cached)", NOTHING, "gpu-too-small"),
+    "2.1, absurd": (new_torch("11625.20 GiB", "5.28 GiB", "1.00 GiB", "9.00 GiB", capacity="capacty"), NEIGHBOUR, "gpu-too-small"),
+    "new, full": (FULL, torch_full(holder("model", 14)), "gpu-too-small"),
+    "new, fragmented": (FRAGMENTED, NOTHING, "fragmentation"),
+    "new, private pools": (new_torch("2.00 GiB", "0 bytes", "10.00 GiB", "5.00 GiB", pools="with 1.00 GiB allocated in private pools (e.g., CUDA Graphs), "), NOTHING, "fragmentation"),
+    "new, unused but not enough": (new_torch("9.00 GiB", "0 bytes", "12.00 GiB", "3.00 GiB"), NOTHING, "gpu-too-small"),
+    "new, crowded": (CROWDED, NEIGHBOUR, "other-process"),
+    "new, crowded, no driver": (CROWDED, NOTHING, "other-process"),
+    "new, alone in a container": (FULL.replace(own("15.67 GiB"), "Process 300 has 15.67 GiB memory in use. "), scene(gpu({STRANGER: 15.67}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
+    "new, beside a desktop": (FULL, scene(gpu({OURS: 15.2, NOTEBOOK: 0.6}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
+    "a retry": (FULL, torch_full(holder("an earlier traceback", 7, "traceback")), "hidden-holders"),
+    "an output": (FULL, torch_full(holder("Out[3]", 7, "output")), "hidden-holders"),
+    "its own traceback": (FULL, torch_full(holder("the last traceback", 7, "traceback")), "gpu-too-small"),
+    "outputs in RAM": (FULL, torch_full(holder("Out[3]", 7, "output", "host")), "gpu-too-small"),
+    "beside TensorFlow": (new_torch("1.00 GiB", "90.00 MiB", "200.00 MiB", "0 bytes", own("15.60 GiB")), scene(gpu({OURS: 15.6}), pools=[pool("tensorflow", 0.1), pool("torch", 0.2, reserved=0.2)], preallocating=GROWTH), "preallocation"),
+    "asynchronous allocator": (ASYNC, NOTHING, "gpu-too-small"),
+    "no room for a context": ("CUDA error: out of memory\nCUDA kernel errors might be", scene(gpu({NOTEBOOK: 15.8})), "other-process"),
+    "no room, no process listed": ("CUDA error: out of memory", scene(gpu({}, used=15.8)), "other-process"),
+    "TensorFlow, full": (TENSORFLOW, TENSORFLOW_FULL, "gpu-too-small"),
+    "TensorFlow, no size": (ADDITION, TENSORFLOW_FULL, "gpu-too-small"),
+    "TensorFlow, fragmented": (TENSORFLOW, scene(gpu({OURS: 15.5}), pools=[pool("tensorflow", 6, peak=9)]), "fragmentation"),
+    "TensorFlow, second to start": (TENSORFLOW, scene(gpu({OURS: 0.9, NOTEBOOK: 15}), pools=[pool("tensorflow", 0.2)], preallocating=GROWTH), "other-process"),
+    "TensorFlow, no figures": (TENSORFLOW, NOTHING, "out-of-memory"),
+    "TensorFlow, pinned RAM": (TENSORFLOW.replace("GPU_0_bfc", "gpu_host_bfc"), TENSORFLOW_FULL, "host-memory-exhausted"),
+    "TensorFlow, disguised": (DST, TENSORFLOW_FULL, "gpu-too-small"),
+    "TensorFlow, a whole data set": (DST, scene(gpu({OURS: 2}), pools=[pool("tensorflow", 1)]), "gpu-too-small"),
+    "TensorFlow, on no GPU here": (DST, scene(gpu({})), None),
+    "TensorFlow, capped": (TENSORFLOW, scene(gpu({OURS: 4.5}), pools=[pool("tensorflow", 3, limit=4)]), "allocator-limit"),
+    "cuDNN beside a reserve": ("Failed to get convolution algorithm. This is probably because", TENSORFLOW_IDLE, "preallocation"),
+    "JAX, at its 75%": (XLA, jax_at(11), "allocator-limit"),
+    "JAX, a retry": (XLA, scene(gpu({OURS: 12.5}), pools=[pool("jax", 11, 11, 12, 12)], holders=[holder("an earlier traceback", 10, "traceback")]), "hidden-holders"),
+    "JAX, past any limit": (XLA.replace("2147483648 bytes", "8.71GiB"), jax_at(11), "gpu-too-small"),
+    "JAX, fragmented": ("RESOURCE_EXHAUSTED: Failed to allocate request for 2.99GiB (3206250496B) on device ordinal 0", jax_at(6), "fragmentation"),
+    "cuBLAS, crowded": (CUBLAS.format("NOT_INITIALIZED"), NEIGHBOUR, "other-process"),
+    "cuBLAS, beside the cache": (CUBLAS.format("ALLOC_FAILED"), scene(gpu({OURS: 15.9}), pools=[pool("torch", 4, reserved=15)]), "reserve-unused"),
+    "cuBLAS, with room": (CUBLAS.format("NOT_INITIALIZED"), scene(gpu({OURS: 2}), pools=[pool("torch", 1, reserved=1)]), None),
+    "cuBLAS, no driver": (CUBLAS.format("NOT_INITIALIZED"), NOTHING, None),
+    "cuBLAS, some other GPU is full": (CUBLAS.format("NOT_INITIALIZED"), scene(gpu({}), gpu({NOTEBOOK: 15.9}, index="1")), None),
+    "TensorFlow, no size, in a graph": ("Graph execution error:\n\nfailed to allocate memory\n\t [[{{node mul_89}}]]", TENSORFLOW_FULL, "gpu-too-small"),
+    "asynchronous allocator, cut off": ("Allocation on device ", torch_full(), "gpu-too-small"),
+    "new, crowded, on WSL": (new_torch("1.00 GiB", "0 bytes", "3.00 GiB", "0 bytes", own("17179869184.00 GiB")), NOTHING, "other-process"),
+    "new, capped by its reserve": (new_torch("256.00 MiB", "4.00 GiB", "5.60 GiB", "300.00 MiB", own("6.20 GiB") + "6.00 GiB allowed; "), NOTHING, "allocator-limit"),
+    "new, capped and fragmented": (new_torch("1.00 GiB", "4.00 GiB", "3.00 GiB", "2.90 GiB", own("6.20 GiB") + "6.00 GiB allowed; "), NOTHING, "fragmentation"),
+    "refused with room to spare": ("CUDA error: out of memory", scene(gpu({OURS: 2, NOTEBOOK: 3}), pools=[pool("torch", 1, reserved=1)]), "out-of-memory"),
+    "no convolution algorithm": ("No algorithm worked!  Error messages:", TENSORFLOW_IDLE, "preallocation"),
+    "no BLAS": ("No BLAS support in stream.", TENSORFLOW_IDLE, "preallocation"),
+    "no BLAS, from XLA": ("INTERNAL: Failed to initialize BLAS support", TENSORFLOW_IDLE, "preallocation"),
+    "no cuDNN engine": ("GET was unable to find an engine to execute this computation", NEIGHBOUR, "other-process"),
+    "some other library": ("failed to allocate memory for the image", NEIGHBOUR, None),
+    "XLA on the CPU": ("Out of memory while trying to allocate 64.00TiB with allocator cpu on device 0.", TENSORFLOW_FULL, "host-memory-exhausted"),
+    "XLA, with its allocator named": ("Out of memory while trying to allocate 2.00GiB with allocator GPU_0_bfc on device 0.", jax_at(11), "allocator-limit"),
+    "a quota": ("RESOURCE_EXHAUSTED: Quota exceeded", NEIGHBOUR, None),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_cause(name):
+    text, where, code = CASES[name]
+    finding = diagnose(text, where)
+    assert (finding and finding.code) == code
+
+
+def test_the_figures_are_read():
+    failure = messages.read(CROWDED)
+    assert (failure.device, failure.asked, failure.free, failure.in_use) == ("cuda:0", gib(1), 50 * 2**20, gib(3))
+    assert [failure.reserved, failure.own, failure.total] == pytest.approx([gib(4.9), gib(5.4), gib(15.77)])
+    assert messages.read(TENSORFLOW).asked == messages.read(XLA).asked == gib(2)
+    assert messages.read(TENSORFLOW.replace("float", "bfloat16")).asked == gib(1)
+    assert messages.read(XLA, "tensorflow").framework == "tensorflow"
+
+
+def test_the_other_notebook_is_named():
+    assert diagnose(CROWDED, NEIGHBOUR).title == "Another process holds 10.50 GiB of this GPU: idle.ipynb (200)."
+
+
+@pytest.mark.parametrize(
+    ("variables", "value"),
+    [
+        ({}, "expandable_segments:True"),
+        ({"PYTORCH_ALLOC_CONF": "max_split_size_mb:64"}, "max_split_size_mb:64,expandable_segments:True"),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:False"}, "expandable_segments:True"),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}, None),
+    ],
+)
+def test_the_setting_keeps_the_users_options_and_is_not_advised_twice(monkeypatch, variables, value):
+    for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
+        monkeypatch.setenv(name, variables.get(name, ""))
+    commands = diagnose(FRAGMENTED, NOTHING).fix.commands
+    assert commands == ((f"%env PYTORCH_CUDA_ALLOC_CONF={value}",) if value else ())
