@@ -31,9 +31,9 @@ from ipygpu.monitor import samples
 from ipygpu.monitor.history import DAY, HOUR, History
 from ipygpu.monitor.sources import Machine
 from tests.support import needs
-from tests.support.desk import QUIET, Desk
 from tests.support.lab import Lab
 from tests.support.servers import TOKEN, Scenario, Server
+from tests.support.ui import QUIET, JupyterUI
 from tests.truth import installs
 
 ROOT = Path(__file__).parents[1]
@@ -156,19 +156,19 @@ def change_to_screen(lab, scenario):
     delays = []
     scenario.set(GPUS)
     with sync_playwright() as playwright:
-        desk = Desk(lab, playwright.chromium.launch(executable_path=needs.chromium(), args=QUIET))
-        _, client, pid = desk.serve().holder("busy.ipynb")
+        ui = JupyterUI(lab, playwright.chromium.launch(executable_path=needs.chromium(), args=QUIET))
+        _, client, pid = ui.serve().holder("busy.ipynb")
         client.execute("while True: pass")
-        desk.visit()
-        desk.open_sidebar()
-        desk.sidebar.get_by_text("GPU 7").wait_for()
+        ui.visit()
+        ui.open_sidebar()
+        ui.sidebar.get_by_text("GPU 7").wait_for()
         for size in range(100, 100 + CHANGES):
             time.sleep(random.uniform(0, 1))
             scenario.set(f"{GPUS};procs={pid}:{size}")
             began = time.monotonic()
-            desk.page.wait_for_function(f"document.querySelector('#ipygpu-sidebar').textContent.includes('{size} MiB')")
+            ui.page.wait_for_function(f"document.querySelector('#ipygpu-sidebar').textContent.includes('{size} MiB')")
             delays.append(time.monotonic() - began)
-    desk.server.stop()
+    ui.server.stop()
     print(f"on screen, in a busy cell: median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s")
     return max(delays)
 

@@ -11,9 +11,9 @@ from playwright.sync_api import expect, sync_playwright
 pytest.register_assert_rewrite("tests.support", "tests.truth.hearing")
 
 from tests.support import layouts, needs
-from tests.support.desk import QUIET, Desk
 from tests.support.envs import Env
 from tests.support.lab import Lab
+from tests.support.ui import QUIET, JupyterUI
 from tests.truth import installs
 
 
@@ -101,10 +101,10 @@ def cpu_env(make_env, cpu_builds):
 
 
 @pytest.fixture
-def desk(lab):
+def ui(lab):
     expect.set_options(timeout=60_000)
     path = needs.chromium()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=QUIET)
-        yield Desk(lab, browser)
+        yield JupyterUI(lab, browser)
         browser.close()

@@ -105,7 +105,7 @@ def test_the_colab_notebook_in_an_environment_of_colabs_generation(lab, cpu_buil
 
 @pytest.mark.packaging
 @pytest.mark.timeout(900)
-def test_binders_steps_open_the_tour_beside_a_simulated_gpu(lab, desk):
+def test_binders_steps_open_the_tour_beside_a_simulated_gpu(lab, ui):
     """As repo2docker does: copy the repository, install its requirements from its root, and run postBuild."""
     shutil.rmtree(lab.work)
     shutil.copytree(ROOT, lab.work, ignore=shutil.ignore_patterns(".*", "node_modules", "__pycache__"))
@@ -116,12 +116,12 @@ def test_binders_steps_open_the_tour_beside_a_simulated_gpu(lab, desk):
     assert lab.run("./binder/postBuild", **variables).returncode == 0
     assert not list(lab.home.rglob("*.jupyterlab-workspace"))
 
-    desk.serve(python=env.python, **variables)
-    desk.visit()
-    desk.sidebar.get_by_text("simulated").first.wait_for()
-    desk.page.get_by_role("heading", name="A tour of ipygpu").click()
-    desk.page.get_by_text("| Idle").wait_for()
-    desk.page.set_viewport_size({"width": 1300, "height": 3600})
-    desk.menu("Run", "runmenu:run-all")
-    desk.page.get_by_text("Tensors take").wait_for(timeout=180_000)
-    desk.keep("binder")
+    ui.serve(python=env.python, **variables)
+    ui.visit()
+    ui.sidebar.get_by_text("simulated").first.wait_for()
+    ui.page.get_by_role("heading", name="A tour of ipygpu").click()
+    ui.page.get_by_text("| Idle").wait_for()
+    ui.page.set_viewport_size({"width": 1300, "height": 3600})
+    ui.menu("Run", "runmenu:run-all")
+    ui.page.get_by_text("Tensors take").wait_for(timeout=180_000)
+    ui.keep("binder")

@@ -42,7 +42,7 @@ def wheel(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_installs_and_runs(lab, env, wheel, source, desk):
+def test_it_installs_and_runs(lab, env, wheel, source, ui):
     layouts.asker(env.site, without=["cusolver"])
     guest = Env.create(lab.root / "guest")
     install(guest, wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
@@ -53,12 +53,12 @@ def test_it_installs_and_runs(lab, env, wheel, source, desk):
     assert "no-framework" in html
 
     install(guest, *(lower_bounds("lab") + lower_bounds("proxy") if source == "wheel" else ["jupyterlab"]))
-    desk.serve(python=guest.python, STANDIN="used_mib=1024")
-    desk.visit()
-    desk.open_sidebar()
-    desk.sidebar.get_by_text("1.0 / 16.0 GiB").wait_for()
+    ui.serve(python=guest.python, STANDIN="used_mib=1024")
+    ui.visit()
+    ui.open_sidebar()
+    ui.sidebar.get_by_text("1.0 / 16.0 GiB").wait_for()
     if source == "wheel":
-        assert desk.server.request(f"proxy/{desk.server.port}/user/a/api")[0] == 200
+        assert ui.server.request(f"proxy/{ui.server.port}/user/a/api")[0] == 200
 
 
 def lower_bounds(extra=None):

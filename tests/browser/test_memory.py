@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.gpumem.test_causes import SMALL_CARD
-from tests.support.desk import THEMES
+from tests.support.ui import THEMES
 
 pytestmark = [pytest.mark.browser, pytest.mark.frameworks]
 TRAIN = """%load_ext ipygpu
@@ -21,17 +21,17 @@ LEAK = "history.append(torch.ones(4096, 4096))"
 
 
 @pytest.mark.parametrize("theme", THEMES if "IPYGPU_SCREENSHOTS" in os.environ else ["dark"])
-def test_the_report_the_ledger_and_the_note(lab, cpu_env, desk, theme):
+def test_the_report_the_ledger_and_the_note(lab, cpu_env, ui, theme):
     holds = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
     neighbour = lab.start(sys.executable, "-c", holds, JPY_SESSION_NAME="idle.ipynb")
     neighbour.stdout.readline()
     lab.register("ml", cpu_env.python)
-    desk.page.set_viewport_size({"width": 1240, "height": 3700})
-    desk.serve(theme=theme, STANDIN=f"used_mib=9500;procs={neighbour.pid}:9216")
+    ui.page.set_viewport_size({"width": 1240, "height": 3700})
+    ui.serve(theme=theme, STANDIN=f"used_mib=9500;procs={neighbour.pid}:9216")
     cells = [TRAIN, MODEL, "torch.zeros(3000, 4096)", LEAK, LEAK, LEAK, "%gpumem", "%gpumem --track", "%gpumem --free"]
-    desk.run_notebook([*cells, f"%%gpumem\n{LEAK}", f"raise RuntimeError({SMALL_CARD!r})"])
+    ui.run_notebook([*cells, f"%%gpumem\n{LEAK}", f"raise RuntimeError({SMALL_CARD!r})"])
 
-    outputs = desk.page.locator(".ipygpu")
+    outputs = ui.page.locator(".ipygpu")
     expect(outputs).to_have_count(7)
     _, growth, report, ledger, freed, cell, note = outputs.all_inner_texts()
     assert "keeps about 64 MiB more each time" in growth
@@ -42,5 +42,5 @@ def test_the_report_the_ledger_and_the_note(lab, cpu_env, desk, theme):
     assert "+64 MiB" in cell
     assert "0.46 GiB is reserved and unused" in note
     assert outputs.locator("img, mjx-container, script").count() == 0
-    expect(desk.page.locator(".js-plotly-plot")).to_contain_text("[6]")
-    desk.keep_cells(f"memory-{theme}")
+    expect(ui.page.locator(".js-plotly-plot")).to_contain_text("[6]")
+    ui.keep_cells(f"memory-{theme}")

@@ -20,39 +20,39 @@ def server_without_widgets(lab):
 
 
 @pytest.mark.parametrize("has_widgets", [True, False])
-def test_it_updates_during_a_cell_and_looks_old_after_a_restart(lab, desk, env, has_widgets):
+def test_it_updates_during_a_cell_and_looks_old_after_a_restart(lab, ui, env, has_widgets):
     scenario = Scenario(lab, "count=2;gpu0.used_mib=2048;gpu0.procs=self:1024")
     lab.register("ml", env.with_ipygpu().python, env={"CUDA_VISIBLE_DEVICES": "0"})
-    desk.serve(theme="light" if has_widgets else "dark", **{} if has_widgets else server_without_widgets(lab))
-    desk.run_notebook([HOLD + "%gpuwatch", "import time; time.sleep(200)"], wait=False)
-    panel = desk.page.locator(".ipygpu-panel")
+    ui.serve(theme="light" if has_widgets else "dark", **{} if has_widgets else server_without_widgets(lab))
+    ui.run_notebook([HOLD + "%gpuwatch", "import time; time.sleep(200)"], wait=False)
+    panel = ui.page.locator(".ipygpu-panel")
     expect(panel).to_contain_text("this kernel1.0 GiB")
-    expect(desk.page.get_by_role("button", name="Check this kernel")).to_have_count(int(has_widgets))
+    expect(ui.page.get_by_role("button", name="Check this kernel")).to_have_count(int(has_widgets))
     scenario.set("count=2;gpu0.used_mib=9000;gpu0.procs=self:8192;gpu0.util=80")
     expect(panel).to_contain_text("this kernel8.0 GiB")
     expect(panel).to_contain_text("hidden from this kernel")
     expect(panel.locator(".ipygpu-old")).to_be_hidden()
-    desk.keep_cells(f"panel-{'widget' if has_widgets else 'html'}")
+    ui.keep_cells(f"panel-{'widget' if has_widgets else 'html'}")
 
-    (kernel,) = desk.server.request("api/kernels")[1]
-    desk.server.request(f"api/kernels/{kernel['id']}/restart", "POST")
+    (kernel,) = ui.server.request("api/kernels")[1]
+    ui.server.request(f"api/kernels/{kernel['id']}/restart", "POST")
     expect(panel.locator(".ipygpu-old")).to_be_visible()
     expect(panel.locator(".ipygpu-readings")).to_have_css("opacity", "0.45")
 
 
-def test_the_check_is_one_click_away_and_the_figure_shows(lab, desk, env):
+def test_the_check_is_one_click_away_and_the_figure_shows(lab, ui, env):
     lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libcufft.so*', lab.home / 'cuda')}")
     lab.register("ml", env.with_ipygpu().python)
-    desk.serve(STANDIN="used_mib=5000;util=40")
-    desk.run_notebook([HOLD + "%gpuwatch", "import time; time.sleep(3)", "import ipygpu; ipygpu.watch().figure()"])
-    expect(desk.page.locator(".js-plotly-plot")).to_contain_text("[2]")
-    desk.page.get_by_role("button", name="Check this kernel").click()
-    expect(desk.page.locator(".ipygpu")).to_contain_text("Your terminal finds cuFFT, and this kernel does not.")
-    desk.keep("panel-check")
+    ui.serve(STANDIN="used_mib=5000;util=40")
+    ui.run_notebook([HOLD + "%gpuwatch", "import time; time.sleep(3)", "import ipygpu; ipygpu.watch().figure()"])
+    expect(ui.page.locator(".js-plotly-plot")).to_contain_text("[2]")
+    ui.page.get_by_role("button", name="Check this kernel").click()
+    expect(ui.page.locator(".ipygpu")).to_contain_text("Your terminal finds cuFFT, and this kernel does not.")
+    ui.keep("panel-check")
 
-    desk.page.locator(".jp-Cell .cm-content").nth(1).fill("%gpuwatch")
-    desk.page.keyboard.press("Control+Enter")
-    expect(desk.page.locator(".ipygpu-panel").first).to_contain_text("Stopped: a newer panel has taken over.")
-    expect(desk.page.locator(".ipygpu-panel")).to_have_count(2)
-    expect(desk.page.get_by_role("button", name="Check this kernel")).to_have_count(1)
-    expect(desk.page.locator(".ipygpu")).to_contain_text("Your terminal finds cuFFT")
+    ui.page.locator(".jp-Cell .cm-content").nth(1).fill("%gpuwatch")
+    ui.page.keyboard.press("Control+Enter")
+    expect(ui.page.locator(".ipygpu-panel").first).to_contain_text("Stopped: a newer panel has taken over.")
+    expect(ui.page.locator(".ipygpu-panel")).to_have_count(2)
+    expect(ui.page.get_by_role("button", name="Check this kernel")).to_have_count(1)
+    expect(ui.page.locator(".ipygpu")).to_contain_text("Your terminal finds cuFFT")

@@ -26,50 +26,50 @@ model.compile("sgd", "mse")"""
 @pytest.mark.frameworks
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(("theme", "proxy"), [("light", True), ("dark", False)])
-def test_the_summary_the_timeline_and_tensorboard(lab, desk, cpu_env, theme, proxy):
+def test_the_summary_the_timeline_and_tensorboard(lab, ui, cpu_env, theme, proxy):
     lab.register("ml", cpu_env.python)
-    server = desk.serve(theme=theme, TF_CPP_MIN_LOG_LEVEL=3, PYTHONWARNINGS="ignore", LD_LIBRARY_PATH=None)
+    server = ui.serve(theme=theme, TF_CPP_MIN_LOG_LEVEL=3, PYTHONWARNINGS="ignore", LD_LIBRARY_PATH=None)
     if proxy:
-        desk.page.route(lambda url: urlsplit(url).port != server.port, lambda route: route.abort())
+        ui.page.route(lambda url: urlsplit(url).port != server.port, lambda route: route.abort())
     else:
-        desk.page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", lambda route: route.abort())
+        ui.page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", lambda route: route.abort())
     board = (
         "%gpuprofile --tensorboard"
         if proxy
         else "%env TENSORBOARD_PROXY_URL=http://127.0.0.1:%PORT%/\n%gpuprofile --tensorboard"
     )
-    desk.page.set_viewport_size({"width": 1240, "height": 2200})
-    desk.run_notebook([SET_UP, "%%gpuprofile\nmodel.fit(dataset, verbose=0);", board])
+    ui.page.set_viewport_size({"width": 1240, "height": 2200})
+    ui.run_notebook([SET_UP, "%%gpuprofile\nmodel.fit(dataset, verbose=0);", board])
 
-    cell = desk.page.locator(".jp-Cell").nth(1)
+    cell = ui.page.locator(".jp-Cell").nth(1)
     expect(cell).to_contain_text(re.compile(r"\d\d% of each step waits for input"))
     expect(cell.locator(".js-plotly-plot .legend")).to_contain_text("waits for input")
-    frame = desk.page.locator('iframe[title="TensorBoard"]')
+    frame = ui.page.locator('iframe[title="TensorBoard"]')
     assert frame.get_attribute("src").startswith("/user/a/proxy/") == proxy
     overview = frame.content_frame.frame_locator("iframe").locator("performance-summary")
     expect(overview).to_contain_text(re.compile(r"Average Step Time\D*[1-9]"))
-    desk.keep(f"profile-{theme}", clip=cell.bounding_box())
-    desk.keep(f"tensorboard-{theme}", clip=frame.bounding_box())
+    ui.keep(f"profile-{theme}", clip=cell.bounding_box())
+    ui.keep(f"tensorboard-{theme}", clip=frame.bounding_box())
 
     if proxy:
         path = urlsplit(frame.get_attribute("src")).path.removeprefix("/user/a/")
         assert server.request(path)[0] == 403, "Jupyter's token and the ticket are not the secret"
 
 
-def test_the_timeline_zooms_and_has_a_picture_where_plotly_is_absent(lab, desk, env):
+def test_the_timeline_zooms_and_has_a_picture_where_plotly_is_absent(lab, ui, env):
     layouts.write(lab.work / "trace.json", kineto(torch_steps(8, waiting=600, copying=90, computing=250)).decode())
     lab.register("ml", env.with_ipygpu().python)
-    desk.serve()
-    desk.run_notebook(["%load_ext ipygpu", "%gpuprofile trace.json"])
-    ticks = desk.page.locator(".js-plotly-plot .xtick")
+    ui.serve()
+    ui.run_notebook(["%load_ext ipygpu", "%gpuprofile trace.json"])
+    ticks = ui.page.locator(".js-plotly-plot .xtick")
     expect(ticks.first).to_have_text("0 ms")
-    box = desk.page.locator(".js-plotly-plot .nsewdrag").bounding_box()
-    desk.page.mouse.move(box["x"] + 300, box["y"] + 20)
-    desk.page.mouse.down()
-    desk.page.mouse.move(box["x"] + 400, box["y"] + 20, steps=4)
-    desk.page.mouse.up()
+    box = ui.page.locator(".js-plotly-plot .nsewdrag").bounding_box()
+    ui.page.mouse.move(box["x"] + 300, box["y"] + 20)
+    ui.page.mouse.down()
+    ui.page.mouse.move(box["x"] + 400, box["y"] + 20, steps=4)
+    ui.page.mouse.up()
     expect(ticks.first).not_to_have_text("0 ms")
 
-    desk.page.set_content(lab.cli("profile", "trace.json", "--html").stdout)
-    assert desk.page.get_by_alt_text("timeline").evaluate("image => image.decode().then(() => image.height)") > 50
-    desk.keep("profile-page")
+    ui.page.set_content(lab.cli("profile", "trace.json", "--html").stdout)
+    assert ui.page.get_by_alt_text("timeline").evaluate("image => image.decode().then(() => image.height)") > 50
+    ui.keep("profile-page")

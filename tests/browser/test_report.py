@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import layouts
-from tests.support.desk import THEMES
+from tests.support.ui import THEMES
 
 pytestmark = pytest.mark.browser
 CONTRAST = """element => {
@@ -16,40 +16,40 @@ NO_CURSOR = ".jp-cell-toolbar, .jp-Collapser { visibility: hidden } .jp-Cell { b
 
 
 @pytest.mark.parametrize("theme", THEMES)
-def test_a_fault_is_shown_and_repaired(lab, make_env, desk, theme):
+def test_a_fault_is_shown_and_repaired(lab, make_env, ui, theme):
     env = make_env("home/envs/ml").with_ipygpu()
     layouts.asker(env.site, without=["cusolver"])
     lab.register("ml", env.python)
-    desk.serve(theme=theme, PATH=f"{env.prefix}/bin:/usr/bin:/bin")
-    page = desk.page
+    ui.serve(theme=theme, PATH=f"{env.prefix}/bin:/usr/bin:/bin")
+    page = ui.page
     page.set_viewport_size({"width": 1090, "height": 1200})
-    desk.run_notebook(["%load_ext ipygpu\n%gpucheck", "%gpufix"])
+    ui.run_notebook(["%load_ext ipygpu\n%gpucheck", "%gpufix"])
     page.add_style_tag(content=NO_CURSOR)
     broken, repaired = page.locator(".ipygpu").all()
     assert "cuSOLVER is installed, but TensorFlow does not look where it is." in broken.inner_text()
     assert "Repaired. TensorFlow 2.21.0 is ready" in repaired.inner_text()
     assert broken.locator("b").first.evaluate(CONTRAST) > 0.7
-    desk.keep_cells(f"repair-{theme}")
+    ui.keep_cells(f"repair-{theme}")
     assert "libcufft.so.11" not in broken.inner_text()
     broken.get_by_text("details").click()
     assert "libcufft.so.11" in broken.inner_text()
-    desk.keep_cells(f"details-{theme}")
+    ui.keep_cells(f"details-{theme}")
 
 
 @pytest.mark.parametrize("theme", THEMES)
-def test_the_terminal_is_shown_beside_the_kernel_and_values_stay_text(lab, make_env, desk, theme):
+def test_the_terminal_is_shown_beside_the_kernel_and_values_stay_text(lab, make_env, ui, theme):
     env = make_env("home/envs/ml").with_ipygpu()
     folder = env.move("libcupti.so*", lab.home / "cuda/extras/CUPTI/lib64")
     odd = "$a_1$<img src=x>"
     lab.bashrc(f"export LD_LIBRARY_PATH={folder} CUDA_HOME='{odd}'")
     cells = ["%load_ext ipygpu\n%gpucheck", "%gpucheck --all-kernels", "%%capture\n%gpufix", "%gpucheck"]
     lab.register("ml", env.python)
-    desk.serve(theme=theme)
-    desk.run_notebook(cells)
-    page = desk.page
+    ui.serve(theme=theme)
+    ui.run_notebook(cells)
+    page = ui.page
     reports = page.locator(".ipygpu")
     assert "Your terminal finds CUPTI, and this kernel does not." in reports.first.inner_text()
     assert odd in reports.first.inner_text()
     assert reports.locator("img, mjx-container, script").count() == 0
     assert reports.last.inner_text().startswith("✓")
-    desk.keep_cells(f"terminal-{theme}")
+    ui.keep_cells(f"terminal-{theme}")

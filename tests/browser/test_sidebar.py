@@ -9,14 +9,14 @@ from playwright.sync_api import TimeoutError as PageTimeoutError
 from playwright.sync_api import expect
 
 from tests.support import layouts
-from tests.support.desk import THEMES
 from tests.support.servers import Scenario, until
+from tests.support.ui import THEMES
 
 pytestmark = pytest.mark.browser
 
 
-def row(desk, name):
-    return desk.sidebar.get_by_role("listitem").filter(has_text=name)
+def row(ui, name):
+    return ui.sidebar.get_by_role("listitem").filter(has_text=name)
 
 
 def from_palette(page, words, command, shows=None):
@@ -35,92 +35,92 @@ def from_palette(page, words, command, shows=None):
     until(attempt)
 
 
-def test_notebooks_are_named_followed_opened_and_shut_down(lab, desk):
-    scenario, server, page = Scenario(lab), desk.serve(), desk.page
+def test_notebooks_are_named_followed_opened_and_shut_down(lab, ui):
+    scenario, server, page = Scenario(lab), ui.serve(), ui.page
     _, train, train_pid = server.holder("train.ipynb")
     old, _, old_pid = server.holder("runs/old.ipynb")
     scenario.set(f"used_mib=9000;procs={train_pid}:6144,{old_pid}:2048")
-    desk.visit()
-    desk.open_sidebar()
-    expect(row(desk, "train.ipynb")).to_contain_text("6.0 GiB")
-    expect(row(desk, "old.ipynb")).to_contain_text(re.compile(r"idle for \d+ s.*2\.0 GiB"))
-    expect(row(desk, "unattributed")).to_contain_text("808 MiB")
+    ui.visit()
+    ui.open_sidebar()
+    expect(row(ui, "train.ipynb")).to_contain_text("6.0 GiB")
+    expect(row(ui, "old.ipynb")).to_contain_text(re.compile(r"idle for \d+ s.*2\.0 GiB"))
+    expect(row(ui, "unattributed")).to_contain_text("808 MiB")
 
     odd = "<img src=x onerror=alert(1)>.ipynb"
     (lab.work / "runs/old.ipynb").rename(lab.work / odd)
     server.request(f"api/sessions/{old['id']}", "PATCH", {"path": odd, "name": odd})
-    expect(row(desk, odd)).to_contain_text("2.0 GiB")
-    assert desk.sidebar.locator("img").count() == 0
+    expect(row(ui, odd)).to_contain_text("2.0 GiB")
+    assert ui.sidebar.locator("img").count() == 0
 
     train.execute("while True: pass")
-    expect(row(desk, "train.ipynb")).to_contain_text("busy for")
+    expect(row(ui, "train.ipynb")).to_contain_text("busy for")
     scenario.set(f"used_mib=12000;procs={train_pid}:9216,{old_pid}:2048")
-    expect(row(desk, "train.ipynb")).to_contain_text("9.0 GiB")
+    expect(row(ui, "train.ipynb")).to_contain_text("9.0 GiB")
 
-    row(desk, odd).get_by_role("button").first.press("Enter")
+    row(ui, odd).get_by_role("button").first.press("Enter")
     expect(page.locator(".lm-DockPanel .lm-TabBar-tab.lm-mod-current")).to_contain_text(odd)
 
     for answer in ("Cancel", "Shut Down"):
         assert psutil.pid_exists(train_pid)
-        desk.sidebar.get_by_label("Shut down the kernel of train.ipynb").click()
+        ui.sidebar.get_by_label("Shut down the kernel of train.ipynb").click()
         expect(page.locator(".jp-Dialog")).to_contain_text("it is running a cell")
         page.locator(".jp-Dialog").get_by_role("button", name=answer).click()
-    expect(row(desk, "train.ipynb")).to_have_count(0)
+    expect(row(ui, "train.ipynb")).to_have_count(0)
     until(lambda: not psutil.pid_exists(train_pid))
     assert psutil.pid_exists(old_pid)
 
 
-def test_checking_a_busy_kernel_that_has_no_ipygpu_and_saving_a_repair(lab, desk, env):
+def test_checking_a_busy_kernel_that_has_no_ipygpu_and_saving_a_repair(lab, ui, env):
     layouts.asker(env.site, without=["cusolver"])
     layouts.write(env.with_ipygpu().site / "zzz_without.pth", "import sys; sys.modules['ipygpu'] = None")
     lab.register("ml", env.python)
-    desk.serve()
-    desk.run_notebook(
+    ui.serve()
+    ui.run_notebook(
         ["try: import ipygpu\nexcept ImportError: print('not' + ' here')\nimport time; time.sleep(200)"], wait=False
     )
-    desk.page.get_by_text("not here").wait_for()
-    desk.open_sidebar()
-    desk.sidebar.get_by_role("button", name="Check this notebook").click()
-    dialog = desk.page.locator(".jp-Dialog")
+    ui.page.get_by_text("not here").wait_for()
+    ui.open_sidebar()
+    ui.sidebar.get_by_role("button", name="Check this notebook").click()
+    dialog = ui.page.locator(".jp-Dialog")
     expect(dialog).to_contain_text("cuSOLVER is installed, but TensorFlow does not look where it is.")
     expect(dialog).to_contain_text("as this process started")
-    desk.keep("check-dialog")
+    ui.keep("check-dialog")
     dialog.get_by_role("button", name="Save a Repaired Kernel").click()
     expect(dialog).to_contain_text("Saved the kernel “Ml (GPU)”")
-    assert "ml-gpu" in desk.server.request("api/kernelspecs")[1]["kernelspecs"]
+    assert "ml-gpu" in ui.server.request("api/kernelspecs")[1]["kernelspecs"]
     dialog.get_by_role("button", name="Close").click()
 
-    from_palette(desk.page, "Check This Notebook", "ipygpu:check-notebook")
+    from_palette(ui.page, "Check This Notebook", "ipygpu:check-notebook")
     expect(dialog).to_contain_text("GPU check: train.ipynb")
 
 
-def test_faults_are_shown_and_it_recovers_by_itself(lab, desk):
-    scenario, server = Scenario(lab, "nvmlinit=9"), desk.serve()
-    desk.visit()
-    desk.open_sidebar()
-    expect(desk.sidebar).to_contain_text(re.compile(r"The NVIDIA driver is not loaded.*RAM [\d.]+ / .*CPU \d+%"))
-    desk.keep("no-gpu")
+def test_faults_are_shown_and_it_recovers_by_itself(lab, ui):
+    scenario, server = Scenario(lab, "nvmlinit=9"), ui.serve()
+    ui.visit()
+    ui.open_sidebar()
+    expect(ui.sidebar).to_contain_text(re.compile(r"The NVIDIA driver is not loaded.*RAM [\d.]+ / .*CPU \d+%"))
+    ui.keep("no-gpu")
     for fault, words in (("error=15", "fallen off the bus"), ("hang=1", "has not answered")):
         scenario.set("used_mib=1024")
-        expect(desk.sidebar).to_contain_text("1.0 / 16.0 GiB")
+        expect(ui.sidebar).to_contain_text("1.0 / 16.0 GiB")
         scenario.set(fault)
-        expect(desk.sidebar).to_contain_text(words)
-    expect(desk.sidebar.locator(".ipygpu-old")).to_have_count(1)
+        expect(ui.sidebar).to_contain_text(words)
+    expect(ui.sidebar.locator(".ipygpu-old")).to_have_count(1)
 
     scenario.set("used_mib=2048")
     server.stop()
-    expect(desk.sidebar).to_contain_text("The Jupyter server does not answer")
-    desk.serve(port=server.port)
-    expect(desk.sidebar.locator(".ipygpu-old")).to_have_count(0)
-    expect(desk.sidebar).to_contain_text("2.0 / 16.0 GiB")
+    expect(ui.sidebar).to_contain_text("The Jupyter server does not answer")
+    ui.serve(port=server.port)
+    expect(ui.sidebar.locator(".ipygpu-old")).to_have_count(0)
+    expect(ui.sidebar).to_contain_text("2.0 / 16.0 GiB")
 
 
-def test_the_status_bar_warns_and_a_hidden_tab_asks_nothing(lab, desk):
-    scenario, page, asked = Scenario(lab, "count=2;gpu1.used_mib=4096"), desk.page, []
-    desk.settings("ipygpu/plugin", statusBarInterval=1, warnAbove=50)
-    desk.serve()
+def test_the_status_bar_warns_and_a_hidden_tab_asks_nothing(lab, ui):
+    scenario, page, asked = Scenario(lab, "count=2;gpu1.used_mib=4096"), ui.page, []
+    ui.settings("ipygpu/plugin", statusBarInterval=1, warnAbove=50)
+    ui.serve()
     page.on("request", lambda request: "ipygpu/api" in request.url and asked.append(request.url))
-    desk.visit()
+    ui.visit()
     status = page.locator(".ipygpu-status")
     expect(status).to_have_text("GPU 1: 4.0 / 16.0 GiB")
     scenario.set("count=2;gpu1.used_mib=9216")
@@ -138,16 +138,16 @@ def test_the_status_bar_warns_and_a_hidden_tab_asks_nothing(lab, desk):
     page.evaluate(hide, False)
     expect(status).to_have_text("GPU: 1.0 / 16.0 GiB")
     status.click()
-    expect(desk.sidebar).to_be_visible()
-    desk.open_sidebar()  # which now closes it
+    expect(ui.sidebar).to_be_visible()
+    ui.open_sidebar()  # which now closes it
     page.wait_for_event("request", lambda request: "passive=1" in request.url)
 
 
-def test_an_old_reading_is_dimmed_until_a_slow_driver_gives_a_new_one(lab, desk):
-    scenario, page = Scenario(lab, "used_mib=1024"), desk.page
-    desk.settings("ipygpu/plugin", statusBarInterval=3600)
-    desk.serve()
-    desk.visit()
+def test_an_old_reading_is_dimmed_until_a_slow_driver_gives_a_new_one(lab, ui):
+    scenario, page = Scenario(lab, "used_mib=1024"), ui.page
+    ui.settings("ipygpu/plugin", statusBarInterval=3600)
+    ui.serve()
+    ui.visit()
     status = page.locator(".ipygpu-status")
     expect(status).to_have_text("GPU: 1.0 / 16.0 GiB")
     page.wait_for_timeout(5000)
@@ -158,33 +158,33 @@ def test_an_old_reading_is_dimmed_until_a_slow_driver_gives_a_new_one(lab, desk)
     expect(status).to_have_css("opacity", "1")
 
 
-def test_the_status_bar_can_be_turned_off_and_the_demo_is_labelled(lab, desk):
-    desk.serve("--GpuMonitor.demo=True", STANDIN_TRACE=1)
-    desk.visit()
-    expect(desk.page.locator(".ipygpu-status")).to_contain_text("Simulated GPU: ")
-    desk.settings("ipygpu/plugin", showStatusBar=False)
-    desk.visit()
-    desk.open_sidebar()
-    expect(desk.sidebar).to_contain_text(re.compile("Simulated: this GPU.*Simulated GPU"))
-    expect(desk.page.locator(".ipygpu-status")).to_have_count(0)
-    assert "[standin]" not in desk.server.log.read_text()
+def test_the_status_bar_can_be_turned_off_and_the_demo_is_labelled(lab, ui):
+    ui.serve("--GpuMonitor.demo=True", STANDIN_TRACE=1)
+    ui.visit()
+    expect(ui.page.locator(".ipygpu-status")).to_contain_text("Simulated GPU: ")
+    ui.settings("ipygpu/plugin", showStatusBar=False)
+    ui.visit()
+    ui.open_sidebar()
+    expect(ui.sidebar).to_contain_text(re.compile("Simulated: this GPU.*Simulated GPU"))
+    expect(ui.page.locator(".ipygpu-status")).to_have_count(0)
+    assert "[standin]" not in ui.server.log.read_text()
 
 
-def test_in_notebook_7(lab, desk):
-    scenario, server = Scenario(lab), desk.serve(app="notebook")
+def test_in_notebook_7(lab, ui):
+    scenario, server = Scenario(lab), ui.serve(app="notebook")
     scenario.set(f"used_mib=3072;procs={server.holder('train.ipynb')[2]}:3072")
-    desk.visit("notebooks/train.ipynb")
+    ui.visit("notebooks/train.ipynb")
     until(lambda: server.request("api/kernels")[1][0]["connections"])
-    from_palette(desk.page, "Show GPU Memory", "ipygpu:show-sidebar", shows=row(desk, "train.ipynb"))
-    expect(row(desk, "train.ipynb")).to_contain_text("3.0 GiB")
-    desk.keep("notebook-7")
-    desk.sidebar.get_by_role("button", name="Check this notebook").click()
-    expect(desk.page.locator(".jp-Dialog")).to_contain_text("GPU check: train.ipynb")
+    from_palette(ui.page, "Show GPU Memory", "ipygpu:show-sidebar", shows=row(ui, "train.ipynb"))
+    expect(row(ui, "train.ipynb")).to_contain_text("3.0 GiB")
+    ui.keep("notebook-7")
+    ui.sidebar.get_by_role("button", name="Check this notebook").click()
+    expect(ui.page.locator(".jp-Dialog")).to_contain_text("GPU check: train.ipynb")
 
 
 @pytest.mark.parametrize("theme", THEMES)
-def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, desk, theme):
-    scenario, server, page = Scenario(lab), desk.serve(theme=theme), desk.page
+def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, ui, theme):
+    scenario, server, page = Scenario(lab), ui.serve(theme=theme), ui.page
     train, sweep = (server.holder(name) for name in ("train.ipynb", "learning-rate-sweep-december.ipynb"))
     train[1].execute("import time; time.sleep(300)")
     common = "util=93;temp=71;power_mw=231000"
@@ -201,16 +201,16 @@ def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, desk, theme):
 
     scenario.set(f"{common};{hold(200)}")
     page.set_viewport_size({"width": 1240, "height": 860})
-    desk.visit()
-    desk.open_sidebar()
-    desk.sidebar.get_by_label("History shown").select_option("120")
-    for second in range(30 * desk.keeps_pictures):  # something for the chart to show
+    ui.visit()
+    ui.open_sidebar()
+    ui.sidebar.get_by_label("History shown").select_option("120")
+    for second in range(30 * ui.keeps_pictures):  # something for the chart to show
         scenario.set(f"{common};{hold(min(9200, 200 + 900 * second))};util={93 - 60 * (second % 9 == 7)}")
         page.wait_for_timeout(1000)
     resize(440)
-    legend = desk.sidebar.locator(".ipygpu-legend").bounding_box()
-    top = desk.sidebar.bounding_box()
-    desk.keep(
+    legend = ui.sidebar.locator(".ipygpu-legend").bounding_box()
+    top = ui.sidebar.bounding_box()
+    ui.keep(
         f"sidebar-{theme}",
         clip=top | {"x": 0, "width": top["x"] + top["width"], "height": legend["y"] + legend["height"] - top["y"]},
     )
@@ -218,9 +218,9 @@ def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, desk, theme):
     others = f"procs={train[2]}:7000;used_mib=7300;gpu2.used_mib=15900;gpu2.procs=4194000:15600;gpu3.throttle=32"
     for count in (1, 8):
         scenario.set(f"count={count};{common};{hold(9200)};{others}")
-        expect(desk.sidebar.locator(".ipygpu-device .ipygpu-chart")).to_have_count(count)
-        expect(desk.sidebar).to_contain_text("desktop" if count == 1 else re.compile("nearly full.*slowed by heat"))
+        expect(ui.sidebar.locator(".ipygpu-device .ipygpu-chart")).to_have_count(count)
+        expect(ui.sidebar).to_contain_text("desktop" if count == 1 else re.compile("nearly full.*slowed by heat"))
         for width in (300, 780):
             resize(width)
-            assert desk.sidebar.evaluate("it => it.scrollWidth <= it.clientWidth")
-            desk.keep(f"sidebar-{count}-{width}-{theme}")
+            assert ui.sidebar.evaluate("it => it.scrollWidth <= it.clientWidth")
+            ui.keep(f"sidebar-{count}-{width}-{theme}")

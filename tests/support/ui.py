@@ -13,7 +13,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 THEMES = ["light", "dark"] if "IPYGPU_SCREENSHOTS" in os.environ else ["light"]
 
 
-class Desk:
+class JupyterUI:
     """One user's browser and server."""
 
     def __init__(self, lab, browser):
