@@ -6,7 +6,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from ipygpu.doctor import FRAMEWORK_NAMES
+from ipygpu import frameworks
 from ipygpu.errors import IpygpuError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _TARGET: Flags = {
     "--kernel": {"metavar": "NAME", "help": "a registered kernel, as its server would start it"},
 }
 _COMMON: Flags = {
-    "--framework": {"choices": FRAMEWORK_NAMES, "help": "only this framework"},
+    "--framework": {"choices": frameworks.names(), "help": "only this framework"},
     "--no-shell": {
         **_SWITCH,
         "help": "run neither your shell's start-up files nor conda's activation scripts",
@@ -77,7 +77,10 @@ PROFILE: Flags = {
 }
 PROFILE_MAGIC: Flags = {
     "path": {"metavar": "PATH", "nargs": "?", "help": _CAPTURE},
-    "--framework": {"choices": FRAMEWORK_NAMES, "help": "whose profiler to use (default: the one that the cell uses)"},
+    "--framework": {
+        "choices": frameworks.names(),
+        "help": "whose profiler to use (default: the one that the cell uses)",
+    },
     "--steps": {"type": int, "metavar": "N", "help": "steps to capture after the first (default: 20; 0 for no bound)"},
     "--seconds": {"type": float, "metavar": "S", "help": "stop after this long (default: 5; 0 for no bound)"},
     "--logdir": {"metavar": "FOLDER", "help": "where to keep the capture (default: gpu-profiles)"},

@@ -165,9 +165,10 @@ def test_arguments_and_their_errors(lab, env, make_env):
 
 def test_reloading_leaves_one_hook_and_unloading_none(lab, env):
     kernel = lab.kernel_in(env)
-    hooks = "sum('GpuMagics' in repr(it) for it in get_ipython().events.callbacks['post_run_cell'])"
+    hooks = "sum('ipygpu' in repr(hook) for hook in get_ipython().events.callbacks['post_run_cell'])"
     kernel.run("%reload_ext ipygpu")
     assert kernel.value(hooks) == 1
+    assert kernel.value("len(__import__('ipygpu.session').session.current()._listeners)") == 1
     kernel.run("%unload_ext ipygpu")
     assert kernel.value(hooks) == 0
 

@@ -109,29 +109,3 @@ def map_text(value: T, change: Callable[[str], str], skip: tuple[str, ...] = ())
         names = [field.name for field in fields(value) if field.name not in kept]
         result = replace(value, **{name: map_text(getattr(value, name), change, skip) for name in names})
     return result  # type: ignore[no-any-return]
-
-
-class Showable:
-    """Gives a result with a page its HTML, its text and its Markdown."""
-
-    def _page(self) -> Page:
-        raise NotImplementedError
-
-    def to_html(self) -> str:
-        from ipygpu.display import html
-
-        return html.render(self._page())
-
-    def to_markdown(self) -> str:
-        """For a bug report: the home folder, user name and host name are taken out."""
-        from ipygpu.display import markdown
-
-        return markdown.render(self._page())
-
-    def __repr__(self) -> str:
-        from ipygpu.display import text
-
-        return text.render(self._page())
-
-    def _repr_html_(self) -> str:
-        return self.to_html()

@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ipygpu.display.page import SYMBOLS, Mark, Page, Showable, Table
+from ipygpu.display.page import SYMBOLS, Mark, Page, Table
+from ipygpu.display.showable import Showable
 from ipygpu.display.words import count
 from ipygpu.doctor.checking import Examiner
 from ipygpu.doctor.gather import kernelspecs

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from ipygpu.display.page import Mark, Page, Showable, Table
+from ipygpu.display.page import Mark, Page, Table
+from ipygpu.display.showable import Showable
 from ipygpu.display.words import size
 from ipygpu.frameworks.base.memory import HOST, SCHEMA
 from ipygpu.gpumem import census, meters

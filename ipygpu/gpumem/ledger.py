@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from ipygpu.display.page import Mark, Page, Showable, Table
+from ipygpu.display.page import Mark, Page, Table
+from ipygpu.display.showable import Showable
 from ipygpu.display.words import capitalised, count, listing, size
 from ipygpu.findings import Finding, Fix
 from ipygpu.frameworks.base.memory import HOST, MIB, SCHEMA

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ipygpu.display.page import Mark, Page, Showable, Table
+from ipygpu.display.page import Mark, Page, Table
+from ipygpu.display.showable import Showable
 from ipygpu.display.words import size
 from ipygpu.frameworks.base.memory import HOST, SCHEMA
 from ipygpu.gpumem import advice, tables

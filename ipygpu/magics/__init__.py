@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from ipygpu import session
 from ipygpu.magics.common import Feature
 from ipygpu.magics.core import GpuMagics
 from ipygpu.magics.memory import MemoryMagics
@@ -13,7 +14,8 @@ _FEATURES: tuple[type[Feature], ...] = (GpuMagics, MemoryMagics, ProfileMagics)
 
 
 def load(shell: InteractiveShell) -> None:
-    unload(shell)
+    if GpuMagics.__name__ in shell.magics_manager.registry:
+        unload(shell)
     for feature in _FEATURES:
         magics = feature(shell)
         shell.register_magics(magics)
@@ -28,3 +30,4 @@ def unload(shell: InteractiveShell) -> None:
             for kind, names in magics.magics.items():
                 for name in names:
                     shell.magics_manager.magics[kind].pop(name, None)
+    session.current().close()

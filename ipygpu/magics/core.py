@@ -1,20 +1,15 @@
-"""`%gpucheck`, `%gpufix`, `%gpuwatch`, and the note under a GPU error."""
+"""`%gpucheck`, `%gpufix` and `%gpuwatch`."""
 
 from __future__ import annotations
 
-import sys
-from contextlib import suppress
-
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import ExecutionResult
 from IPython.core.magic import line_magic, magics_class
 from traitlets import Bool, Float
 
-from ipygpu import flags
+from ipygpu import flags, session
 from ipygpu.doctor import DEFAULT_TIMEOUT
-from ipygpu.frameworks.base import history
-from ipygpu.gpumem import failed_cells
 from ipygpu.magics.common import Feature, parse, takes
+from ipygpu.magics.listener import ExtensionListener
 from ipygpu.monitor import DEFAULT_QUIET_AFTER
 
 
@@ -69,25 +64,8 @@ class GpuMagics(Feature):
         display(Panel(demo=options.demo, widget=options.widget, quiet_after=self.quiet_after))
 
     def open(self) -> None:
-        self.shell.events.register("post_run_cell", self._after_cell)
+        self._listener = ExtensionListener(self.shell, wants_notes=lambda: self.error_notes)
+        session.current().add_listener(self._listener)
 
     def close(self) -> None:
-        self.shell.events.unregister("post_run_cell", self._after_cell)
-        if watcher := sys.modules.get("ipygpu.monitor.watcher"):
-            watcher.close()
-
-    def _after_cell(self, result: ExecutionResult | None) -> None:
-        # Whatever goes wrong here must not add a traceback of ours to the user's cell.
-        with suppress(Exception):
-            history.observe()
-            error = result.error_in_exec if result else None
-            if result and error is not None:
-                failed_cells.add(result)
-            if self.error_notes and isinstance(error, Exception) and not isinstance(error, UsageError):
-                from ipygpu.doctor import error_notes
-                from ipygpu.gpumem import out_of_memory
-
-                with suppress(KeyboardInterrupt):
-                    if note := out_of_memory.explain(error, self.shell) or error_notes.explain(error):
-                        with self.screen() as screen:
-                            screen.show(note)
+        session.current().remove_listener(self._listener)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any
 
+from ipygpu import session
 from ipygpu.errors import IpygpuError
-from ipygpu.monitor import frontend, view
+from ipygpu.monitor import frontend, view, watcher
 from ipygpu.monitor.outputs import LiveHtml, LiveWidget
-from ipygpu.monitor.watcher import watcher
 
 if TYPE_CHECKING:
     import plotly.graph_objects
@@ -20,15 +20,12 @@ class Panel:
     """Live readings of the GPUs and the host. Display it to see them."""
 
     def __init__(self, *, demo: bool, widget: bool | None, quiet_after: float) -> None:
-        from IPython import get_ipython
-
         if not quiet_after >= 0:
             raise IpygpuError("The time before the panel goes quiet must be a number of seconds, zero or more.")
-        shell = get_ipython()
-        self._mode = frontend.best_mode(shell)
+        self._mode = frontend.best_mode(session.current().shell)
         if widget is not None and self._mode != "text":
             self._mode = "widget" if widget else "html"
-        self._watcher = watcher(shell, demo=demo, quiet_after=quiet_after)
+        self._watcher = watcher.start(demo=demo, quiet_after=quiet_after)
 
     def to_dict(self) -> dict[str, Any]:
         """The latest sample, with `history` and the `cells` that ran during it."""

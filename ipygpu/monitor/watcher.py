@@ -10,12 +10,13 @@ from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ipygpu import session
 from ipygpu.monitor import samples
 from ipygpu.monitor.sampler import Sampler
 from ipygpu.monitor.visibility import Visibility
 
 if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
+    from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 
 class Output(Protocol):
@@ -26,24 +27,17 @@ class Output(Protocol):
         """The last call."""
 
 
-_current: Watcher | None = None
-
-
-def watcher(shell: InteractiveShell | None, *, demo: bool, quiet_after: float) -> Watcher:
-    global _current  # noqa: PLW0603 - one thread for the process is the point
-    if _current is None or _current.sampler.demo != demo:
-        close()
-        _current = Watcher(shell, demo)
-    _current.quiet_after = quiet_after
-    _current.sampler.keep_sampling(math.inf if _current.is_in_cell else quiet_after)
-    return _current
-
-
-def close() -> None:
-    global _current  # noqa: PLW0603
-    if _current:
-        _current.close()
-        _current = None
+def start(*, demo: bool, quiet_after: float) -> Watcher:
+    """Wake the session's watcher, or make it. A change between real and simulated readings replaces it."""
+    current = session.current()
+    watcher = current.watcher
+    if watcher is None or watcher.sampler.demo != demo:
+        if watcher:
+            watcher.close()
+        watcher = current.watcher = Watcher(current.shell, demo)
+    watcher.quiet_after = quiet_after
+    watcher.sampler.keep_sampling(math.inf if watcher.is_in_cell else quiet_after)
+    return watcher
 
 
 class Watcher:
@@ -56,13 +50,12 @@ class Watcher:
         self._output: Output | None = None
         self._drawing = threading.RLock()  # so that no update follows an output's end
         self._visibility = Visibility()
+        session.current().add_listener(self)
         if shell:
-            shell.events.register("pre_run_cell", self._before_cell)
-            shell.events.register("post_run_cell", self._after_cell)
             # No `post_run_cell` follows a start-up file, a button's callback or a silent request.
             running = getattr(shell.displayhook, "exec_result", None)
             if running and not running.info.silent:
-                self._before_cell()
+                self.before_cell(running.info)
 
     @property
     def is_in_cell(self) -> bool:
@@ -78,9 +71,7 @@ class Watcher:
         self.sampler.stop()
         self._visibility.cancel()
         self.show_on(None)
-        if self.shell:
-            self.shell.events.unregister("pre_run_cell", self._before_cell)
-            self.shell.events.unregister("post_run_cell", self._after_cell)
+        session.current().remove_listener(self)
 
     def sample(self) -> dict[str, Any]:
         name = "this kernel" if hasattr(self.shell, "kernel") else "this process"
@@ -90,13 +81,13 @@ class Watcher:
             device["visible"] = None if self.sampler.demo else self._visibility.may_use(device["uuid"])
         return sample | {"fresh": is_fresh}
 
-    def _before_cell(self, _info: object = None) -> None:
+    def before_cell(self, info: ExecutionInfo) -> None:
         self._depth += 1  # `%%capture` runs its body as a cell inside the real one
         if self._depth == 1:
             self.cells.append({"cell": None, "start": time.time(), "end": None})
         self.sampler.keep_sampling(math.inf)
 
-    def _after_cell(self, result: Any = None) -> None:
+    def after_cell(self, result: ExecutionResult | None) -> None:
         # Only a real cell is kept in the history, and an empty one ends without having begun.
         number = result.execution_count if result and result.info.store_history else None
         self._depth = 0 if number else max(0, self._depth - 1)

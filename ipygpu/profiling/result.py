@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipygpu.display.page import Mark, Page, Showable
+from ipygpu.display.page import Mark, Page
+from ipygpu.display.showable import Showable
 from ipygpu.errors import IpygpuError
 from ipygpu.findings import Finding
 from ipygpu.profiling import advice, analysis, notes, readers, view

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ipygpu.display.page import Code, Mark, Page, Showable, Status
+from ipygpu.display.page import Code, Mark, Page, Status
+from ipygpu.display.showable import Showable
 from ipygpu.doctor.report import SCHEMA, Report
 
 RepairStatus = Literal["repaired", "saved", "removed", "planned", "unchanged", "restart-needed"]

@@ -6,7 +6,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ipygpu.display.page import Page, Showable
+from ipygpu.display.page import Page
+from ipygpu.display.showable import Showable
 from ipygpu.doctor.report import summary, tables
 from ipygpu.doctor.rules import GpuState, judge
 from ipygpu.facts import Facts

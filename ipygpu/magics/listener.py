@@ -1,0 +1,43 @@
+"""What happens after each cell while the extension is loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from IPython.core.error import UsageError
+
+from ipygpu.frameworks.base import history
+from ipygpu.gpumem import failed_cells
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
+
+
+class ExtensionListener:
+    """Records how far each framework has started, and adds the note under a GPU error."""
+
+    def __init__(self, shell: InteractiveShell, wants_notes: Callable[[], bool]) -> None:
+        self._shell = shell
+        self._wants_notes = wants_notes
+
+    def before_cell(self, info: ExecutionInfo) -> None:
+        pass
+
+    def after_cell(self, result: ExecutionResult | None) -> None:
+        history.observe()
+        error = result.error_in_exec if result else None
+        if result and error is not None:
+            failed_cells.add(result)
+        if self._wants_notes() and isinstance(error, Exception) and not isinstance(error, UsageError):
+            with suppress(KeyboardInterrupt):  # the user would rather not wait for the note
+                self._show_note(error)
+
+    def _show_note(self, error: Exception) -> None:
+        from ipygpu.display import screen
+        from ipygpu.doctor import error_notes
+        from ipygpu.gpumem import out_of_memory
+
+        if note := out_of_memory.explain(error, self._shell) or error_notes.explain(error):
+            screen.current().show(note)
