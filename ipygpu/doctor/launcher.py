@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,7 +36,7 @@ def activation_sources(prefix: str) -> list[str]:
 
 
 def activation_script(prefix: str, python: str) -> str:
-    """Bash that does what `conda activate` does, ten times faster and with no conda at hand."""
+    """Bash that does what `conda activate` does. It is much faster, and works where conda is not on PATH."""
     return (
         f"export CONDA_PREFIX={shlex.quote(prefix)} CONDA_DEFAULT_ENV={shlex.quote(os.path.basename(prefix))}\n"
         'export PATH="$CONDA_PREFIX/bin:$PATH"\n'
@@ -45,6 +45,14 @@ def activation_script(prefix: str, python: str) -> str:
         '    if [ -r "$hook" ]; then . "$hook"; fi\n'
         "done\n"
     )
+
+
+def changed_variables(
+    env: Mapping[str, str], assign: Mapping[str, str], prepend: Mapping[str, Sequence[str]]
+) -> dict[str, str]:
+    """The new values of the variables that are assigned, and of the search paths that get folders in front."""
+    paths = {name: os.pathsep.join(filter(None, (*folders, env.get(name)))) for name, folders in prepend.items()}
+    return {**assign, **paths}
 
 
 @dataclass(frozen=True)
@@ -67,13 +75,13 @@ class Launch:
 
     def applied_to(self, env: Mapping[str, str]) -> dict[str, str]:
         """Everything but the activation, which needs a shell."""
-        paths = {
-            name: os.pathsep.join(filter(None, (*folders, env.get(name)))) for name, folders in self.prepend.items()
-        }
-        return {**env, **self.assign, **paths}
+        return {**env, **changed_variables(env, self.assign, self.prepend)}
 
     def script(self) -> str:
-        """For a conda environment: activate, change the variables, then become the kernel."""
+        """For a conda environment: activate, change the variables, then become the kernel.
+
+        Any change to this text, even to its comment, makes every kernel that was saved earlier out of date.
+        """
         lines = [
             "# Written by ipygpu, which it does not need. `ipygpu fix --undo` removes it.",
             'ipygpu_command=("$@")\nset --',

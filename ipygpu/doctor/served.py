@@ -12,6 +12,7 @@ import psutil
 from ipygpu.doctor import checking
 from ipygpu.doctor.gather import subjects
 from ipygpu.doctor.repair import saving
+from ipygpu.doctor.repair.checks import Checks
 from ipygpu.errors import IpygpuError
 from ipygpu.system.children import Children
 from ipygpu.system.pythons import is_python
@@ -54,7 +55,5 @@ def check(pid: int | None) -> dict[str, Any]:
 
 def save(pid: int | None) -> dict[str, Any]:
     with Children() as children:
-        repair = saving.save(
-            _subject(pid), checking.Examiner(checking.options_for(), children), name=None, dry_run=False
-        )
+        repair = saving.save(_subject(pid), Checks(checking.options_for(), children), name=None, dry_run=False)
     return {"repair": repair.to_dict(), "html": repair.to_html()}

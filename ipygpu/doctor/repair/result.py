@@ -61,3 +61,10 @@ class Repair(Showable):
             marks=after.marks,
             details=after.details,
         )
+
+
+def nothing_repaired(report: Report) -> str:
+    """How the summary begins when there was no change to make."""
+    if report.verdict == "ok" and report.gpu_usable:
+        return "Nothing needed repair"
+    return "Nothing could be repaired automatically"

@@ -1,37 +1,19 @@
-"""The user's kernel folder: whole kernelspecs go in and out at once, and only ours are ever touched."""
+"""The user's kernel folder. A kernel is written or removed whole, and only ours are ever touched."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
 
 from ipygpu.doctor.gather import kernelspecs
 from ipygpu.doctor.gather.kernelspecs import Spec
 from ipygpu.doctor.launcher import LINKS_FOLDER
+from ipygpu.doctor.repair.contents import Contents
 from ipygpu.errors import IpygpuError
 from ipygpu.system.files import list_folder
-
-
-@dataclass(frozen=True)
-class Contents:
-    document: dict[str, Any]
-    files: dict[str, bytes] = field(default_factory=dict)
-    links: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def digest(self) -> str:
-        """Of all but the two keys that the store adds. It tells whether someone else has edited the kernel."""
-        metadata = self.document["metadata"]
-        record = {key: value for key, value in metadata["ipygpu"].items() if key not in ("digest", "folders_made")}
-        files = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
-        whole = [self.document | {"metadata": metadata | {"ipygpu": record}}, files, self.links]
-        return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
 
 
 def kernels_folder() -> str:
@@ -41,7 +23,7 @@ def kernels_folder() -> str:
 
 
 def saved() -> list[Spec]:
-    """A copy under another name is the user's own."""
+    """The kernels that ipygpu saved. A copy of one under another name is the user's own."""
     specs = []
     for name in list_folder(kernels_folder()):
         with suppress(IpygpuError):
@@ -81,6 +63,7 @@ def refuse_if_edited(spec: Spec) -> None:
 def write(name: str, contents: Contents) -> None:
     """Builds the kernel out of Jupyter's sight, then renames it into place."""
     kernels = kernels_folder()
+    # Each saved kernel records this, so that whichever is removed last can remove the folders too.
     made = max([_missing_levels(kernels), *map(_folders_made, saved())])
     metadata = contents.document["metadata"]
     record = metadata["ipygpu"] | {"digest": contents.digest, "folders_made": made}
@@ -88,8 +71,8 @@ def write(name: str, contents: Contents) -> None:
     files = contents.files | {"kernel.json": json.dumps(document, indent=1).encode() + b"\n"}
     try:
         os.makedirs(kernels, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".ipygpu-", dir=kernels) as workshop:
-            new = os.path.join(workshop, "new")
+        with tempfile.TemporaryDirectory(prefix=".ipygpu-", dir=kernels) as staging:
+            new = os.path.join(staging, "new")
             os.mkdir(new, 0o700)  # the spec that it copies may hold secrets
             for file_name, data in files.items():
                 with open(os.path.join(new, file_name), "wb") as file:
@@ -99,7 +82,7 @@ def write(name: str, contents: Contents) -> None:
             for link, target in contents.links.items():
                 os.makedirs(os.path.join(new, LINKS_FOLDER), exist_ok=True)
                 os.symlink(target, os.path.join(new, LINKS_FOLDER, link))
-            _swap(new, os.path.join(kernels, name), os.path.join(workshop, "old"))
+            _swap(new, os.path.join(kernels, name), os.path.join(staging, "old"))
     except OSError as error:
         _remove_empty(kernels, made)
         raise IpygpuError(
@@ -109,6 +92,7 @@ def write(name: str, contents: Contents) -> None:
 
 
 def _swap(new: str, place: str, aside: str) -> None:
+    """Put `new` in `place`. If that fails, what was there comes back."""
     try:
         if os.path.exists(place):
             os.rename(place, aside)
@@ -121,11 +105,11 @@ def _swap(new: str, place: str, aside: str) -> None:
 def remove(spec: Spec) -> None:
     kernels = os.path.dirname(spec.folder)
     try:
-        workshop = tempfile.mkdtemp(prefix=".ipygpu-", dir=kernels)
+        staging = tempfile.mkdtemp(prefix=".ipygpu-", dir=kernels)
         try:
-            os.rename(spec.folder, os.path.join(workshop, "old"))
+            os.rename(spec.folder, os.path.join(staging, "old"))
         finally:
-            shutil.rmtree(workshop)
+            shutil.rmtree(staging)
     except OSError as error:
         raise IpygpuError(f"The kernel {spec.name!r} can't be removed from {kernels} ({error.strerror}).") from None
     _remove_empty(kernels, _folders_made(spec))
@@ -137,6 +121,7 @@ def _folders_made(spec: Spec) -> int:
 
 
 def _missing_levels(folder: str) -> int:
+    """How many folders must be made for `folder` to exist."""
     return 0 if os.path.exists(folder) else 1 + _missing_levels(os.path.dirname(folder) or os.curdir)
 
 

@@ -1,4 +1,4 @@
-"""`%gpufix` in real kernels. The judge is a real `dlopen` from the library that asks."""
+"""`%gpufix` in real kernels. The answer comes from a real `dlopen` from the library that asks."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def in_a_child(kernel, lab, code):
     return kernel.run("!python child.py").stream("stdout").strip()
 
 
-def test_it_mends_the_kernel_and_its_children_once(lab, env):
+def test_it_repairs_the_kernel_and_its_children_once(lab, env):
     layouts.asker(env.site, without=["cusolver"])
     opens = layouts.opens(env, "libcusolver.so.11")
     layouts.write(lab.root / "bin/python", "").chmod(0o755)
@@ -45,7 +45,7 @@ def test_it_does_not_announce_success_while_no_gpu_can_be_used(lab, env):
     kernel = lab.kernel_in(env, PATH=f"{lab.root / 'bin'}:/usr/bin:/bin", LD_LIBRARY_PATH=None)
     repair = kernel.json("%gpufix")
     assert repair["status"] == "repaired"
-    assert repair["summary"].startswith("Repaired what could be. ")
+    assert repair["summary"].startswith("Repaired only in part. ")
 
 
 def test_libraries_with_no_runpath_are_loaded_in_dependency_order(lab, env):
@@ -58,7 +58,7 @@ def test_libraries_with_no_runpath_are_loaded_in_dependency_order(lab, env):
     )
     kernel = lab.kernel_in(env, CUDA_HOME=toolkit.parent)
     changes = "\n".join(kernel.json("%gpufix")["changes"])
-    assert all(name in changes for name in ("Preload cuSPARSE", "Preload cuSOLVER", "what that needs: nvJitLink"))
+    assert all(name in changes for name in ("Preload cuSPARSE", "Preload cuSOLVER", "the dependencies: nvJitLink"))
     assert kernel.value(layouts.opens(env, "libcusolver.so.11")) is True
 
 
@@ -120,7 +120,7 @@ def test_xlas_flag_is_added_to_the_users_own(lab, env):
 def test_what_needs_an_install_is_printed_and_not_run(lab, env):
     env.uninstall("libcufft.so*")
     text = lab.kernel_in(env, PATH=env.prefix / "bin").run("%gpufix").text
-    assert text.startswith("✗ What is left is not something that %gpufix can change.")
+    assert text.startswith("✗ Nothing could be repaired automatically.")
     assert "pip install nvidia-cufft-cu12 tensorflow==2.21.0" in text
     assert env.files("libcufft*") == []
 

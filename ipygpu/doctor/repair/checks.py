@@ -1,0 +1,48 @@
+"""The checks that one repair makes: of its target as it is, and of the target as it would be after a change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ipygpu.display.page import Mark, Page, Showable
+from ipygpu.doctor.checking import Examiner
+from ipygpu.doctor.gather.gathering import Options
+from ipygpu.doctor.gather.subjects import Subject
+from ipygpu.doctor.report import Report
+from ipygpu.doctor.rules import judge
+from ipygpu.doctor.rules.advice import Remedy
+from ipygpu.facts import Facts
+from ipygpu.system.children import Children
+
+MAX_ROUNDS = 5
+"""One repair can uncover the next: another interpreter, then its activation, then a library, then its parts."""
+
+
+@dataclass(frozen=True)
+class Checks:
+    options: Options
+    children: Children
+    on_progress: Callable[[Showable], None] | None = None
+
+    def actual(self, subject: Subject) -> Facts:
+        """While this check is slow, the user sees what it has found so far."""
+        return Examiner(self.options, self.children, self.on_progress).facts(subject)
+
+    def simulated(self, subject: Subject) -> Facts:
+        """What this check finds is not true of the user's kernel, so they see only that work is going on."""
+        return Examiner(self.options, self.children, self._show_planning).facts(subject)
+
+    def _show_planning(self, _: Report) -> None:
+        if self.on_progress:
+            self.on_progress(_Planning())
+
+
+class _Planning(Showable):
+    def _page(self) -> Page:
+        return Page(Mark("pending", "Working out the repair. Nothing has been changed yet."))
+
+
+def remedies(facts: Facts) -> list[Remedy]:
+    """The fixes that these facts call for, and that a repair can carry out."""
+    return [finding.fix for finding in judge(facts).findings if isinstance(finding.fix, Remedy)]
