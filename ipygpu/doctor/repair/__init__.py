@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from ipygpu.display.page import Showable
+from ipygpu.display.showable import Showable
 from ipygpu.doctor import checking
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.repair import live, saving, undoing

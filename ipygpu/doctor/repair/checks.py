@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ipygpu.display.page import Mark, Page, Showable
+from ipygpu.display.page import Mark, Page
+from ipygpu.display.showable import Showable
 from ipygpu.doctor.checking import Examiner
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.gather.subjects import Subject
