@@ -80,9 +80,8 @@ def waiting(lab, _):
     kernel.run(f"%load_ext ipygpu\n{MODEL}")
     waits = []
     for _ in range(6):
-        cell = kernel.run(
-            "%%gpuprofile\nfit(15)\nprint(flush=True)"
-        )  # it ends within the bounds, so stopping counts too
+        # The fit ends within the bounds, so the time to stop the profiler counts too.
+        cell = kernel.run("%%gpuprofile\nfit(15)\nprint(flush=True)")
         arrivals = {message["msg_type"]: message["received"] for message in cell.messages}
         waits.append(arrivals["display_data"] - arrivals["stream"])
     print(f"from the cell's end to the result: {waits[0]:.2f} s at first, then {statistics.median(waits[1:]):.2f} s")

@@ -10,6 +10,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, TypeVar
 
+from ipygpu import session
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.errors import IpygpuError
 from ipygpu.gpumem import DEFAULT_BUDGET
@@ -157,24 +158,24 @@ def profile(
 ) -> AbstractContextManager[Profile]:
     """Capture a `with` block with its framework's own profiler. The profile is filled when the block ends.
 
-    The capture stops `steps` steps or `seconds` after the first step, and the block runs on; 0 lifts a bound. It is
-    kept in a new folder under `logdir`. Raises IpygpuError if nothing could be captured.
+    The capture stops `steps` steps or `seconds` after the first step, and the block keeps running. 0 means no limit.
+    The capture is kept in a new folder under `logdir`. Raises IpygpuError if nothing could be captured.
     """
-    from ipygpu.profiling import capture, recording
+    from ipygpu.profiling.record import capture, recording
 
-    return capture.block(capture.Capture(framework, recording.Bounds(steps, seconds), logdir), sys._getframe(1))
+    return capture.around_block(capture.Capture(framework, recording.Bounds(steps, seconds), logdir), sys._getframe(1))
 
 
 def step() -> None:
     """Call it once in a loop's body to mark the steps of a capture. Outside one, it does nothing."""
-    if capture := sys.modules.get("ipygpu.profiling.capture"):
-        capture.step()
+    if capture := session.current().capture:
+        capture.next_step()
 
 
 def steps(batches: Iterable[_T]) -> Iterator[_T]:
     """Yield the batches and, during a capture, mark each as a step and the wait for it as input."""
-    capture = sys.modules.get("ipygpu.profiling.capture")
-    yield from capture.steps(batches) if capture else batches
+    capture = session.current().capture
+    yield from capture.steps_over(batches) if capture else batches
 
 
 def load_profile(path: str | os.PathLike[str]) -> Profile:

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from ipygpu.frameworks.base.history import History
     from ipygpu.gpumem.tracking import _Tracker
     from ipygpu.monitor.watcher import Watcher
-    from ipygpu.profiling.capture import Capture
+    from ipygpu.profiling.record.capture import Capture
     from ipygpu.profiling.result import Profile
-    from ipygpu.profiling.viewer.server import _Child
+    from ipygpu.profiling.tensorboard.server import TensorBoardServer
 
 
 class CellListener(Protocol):
@@ -52,7 +52,7 @@ class Session:
         self.capture: Capture | None = None
         """The one that is running."""
         self.last_profile: Profile | None = None
-        self.tensorboard: _Child | None = None
+        self.tensorboard: TensorBoardServer | None = None
         self.profiler_diagnoses: dict[str, Diagnosis] = {}
         """By framework, the check that found nothing in its profiler's way."""
         self.warned_about_cupti: set[str] = set()

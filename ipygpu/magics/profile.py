@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -12,13 +11,12 @@ from IPython.core.error import UsageError
 from IPython.core.magic import line_cell_magic, magics_class
 from traitlets import Float, Int, Unicode
 
-from ipygpu import flags
+from ipygpu import flags, session
 from ipygpu.magics.common import Feature, parse, takes
 from ipygpu.profiling import DEFAULT_LOGDIR, DEFAULT_SECONDS, DEFAULT_STEPS
 
 if TYPE_CHECKING:
-    from ipygpu.profiling.capture import Capture
-    from ipygpu.profiling.result import Profile
+    from ipygpu.profiling.record.capture import Capture
 
 
 @magics_class
@@ -26,7 +24,6 @@ class ProfileMagics(Feature):
     steps = Int(DEFAULT_STEPS, min=0, help="The default of --steps: steps after the first.").tag(config=True)
     seconds = Float(DEFAULT_SECONDS, min=0, help="Seconds to capture, unless --seconds is given.").tag(config=True)
     logdir = Unicode(DEFAULT_LOGDIR, help="Where captures are kept, unless --logdir is given.").tag(config=True)
-    _last: Profile | None = None
 
     @takes(flags.PROFILE_MAGIC)
     @line_cell_magic
@@ -40,33 +37,33 @@ class ProfileMagics(Feature):
         options = parse(ProfileMagics.gpuprofile, line)
         if cell is None:
             self._open(options)
-            return self._last if options.output else None
+            return session.current().last_profile if options.output else None
         if options.path:
-            raise UsageError("A cell's capture takes no PATH. To choose its folder, use --logdir.")
+            raise UsageError("%%gpuprofile takes no PATH. To choose where the capture is saved, use --logdir.")
         value = self._capture(options, cell)
-        return self._last if options.output else value
+        return session.current().last_profile if options.output else value
 
     def _open(self, options: argparse.Namespace) -> None:
         from ipygpu.profiling import result
 
-        if (options.framework, options.steps, options.seconds, options.logdir) != (None,) * 4:
+        if (options.framework, options.steps, options.seconds, options.logdir) != (None, None, None, None):
             raise UsageError(
                 "--framework, --steps, --seconds and --logdir are for capturing a cell, with %%gpuprofile."
             )
-        is_on_screen = self._last is not None and not options.path
+        is_on_screen = session.current().last_profile is not None and not options.path
         if not is_on_screen:
             with self.screen() as screen:
-                self._last = result.load(options.path or self.logdir, screen.progress)
+                session.current().last_profile = result.load(options.path or self.logdir, screen.progress)
                 screen.clear()
         self._present(options, summary=not (is_on_screen and options.tensorboard))
 
     def _capture(self, options: argparse.Namespace, cell: str) -> object:
         __tracebackhide__ = True
-        from ipygpu.profiling import detection
-        from ipygpu.profiling.capture import Capture
-        from ipygpu.profiling.recording import Bounds
+        from ipygpu.profiling.record import set_up
+        from ipygpu.profiling.record.capture import Capture
+        from ipygpu.profiling.record.recording import Bounds
 
-        body = self.compile_body(cell, first=detection.is_set_up)
+        body = self.compile_body(cell, first=set_up.is_set_up)
         with self.screen():
             bounds = Bounds(
                 self.steps if options.steps is None else options.steps,
@@ -94,10 +91,10 @@ class ProfileMagics(Feature):
         with self.screen() as screen:
             capture.read(screen.progress)
             screen.clear()
-        self._last = capture.profile
+        session.current().last_profile = capture.profile
 
     def _present(self, options: argparse.Namespace, *, summary: bool) -> None:
-        profile = self._last
+        profile = session.current().last_profile
         assert profile
         with self.screen():
             if options.json:
@@ -106,7 +103,3 @@ class ProfileMagics(Feature):
                 profile._show(hint=not options.tensorboard)
             if options.tensorboard:
                 profile.tensorboard()
-
-    def close(self) -> None:
-        if server := sys.modules.get("ipygpu.profiling.viewer.server"):
-            server.close()

@@ -1,10 +1,9 @@
-"""Captures: a recorder writes one, a reader turns it into a trace, and the analysis says why it is slow."""
+"""Why a cell is slow.
+
+`record` runs a framework's profiler, `traces` reads its file into one model, `analysis` says where the time went,
+`advisors` turn that into findings, and `views` show it. `result.Profile` is what the user holds.
+"""
 
 DEFAULT_STEPS = 20
 DEFAULT_SECONDS = 5.0
 DEFAULT_LOGDIR = "gpu-profiles"
-
-# Annotations that the recorders write and the readers know. Saved captures hold them, so they never change.
-INPUT_MARK = "ipygpu: next batch"
-UNFINISHED_MARK = "ipygpu: unfinished step"
-DRAIN_MARK = "ipygpu: waiting for launched work"

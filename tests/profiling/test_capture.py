@@ -1,6 +1,7 @@
 """Real cells in real kernels, on CPU builds of the three frameworks. XProf is the judge of the figures."""
 
 import json
+import shutil
 import tempfile
 import urllib.error
 import urllib.request
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import needs
 from tests.support.lab import codes
-from tests.support.profiles import input_times, step_times, work_in_steps
+from tests.support.profiles import RELEASED, input_times, step_times, work_in_steps
 from tests.support.servers import until
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(400)]
@@ -25,7 +26,7 @@ def model(width):
     return built
 
 def slowly(x, y):
-    wait = lambda it: (time.sleep(0.08), it)[1]
+    wait = lambda batch: (time.sleep(0.08), batch)[1]
     return tf.ensure_shape(tf.numpy_function(wait, [x], tf.float32), x.shape), y
 
 rows = tf.data.Dataset.from_tensors((np.ones((256, 64), "f"), np.ones((256, 1), "f"))).repeat(30)
@@ -51,31 +52,32 @@ from xprof.convert import raw_to_tool_data
 copy = shutil.copy(sys.argv[1], sys.argv[2])
 page, _ = raw_to_tool_data.xspace_to_tool_data([copy], "overview_page", {"use_saved_result": False})
 table = json.loads(page)[1]
-print(json.dumps([{key["id"]: it["v"] for key, it in zip(table["cols"], row["c"])} for row in table["rows"]]))
+print(json.dumps([{key["id"]: cell["v"] for key, cell in zip(table["cols"], row["c"])} for row in table["rows"]]))
 """
 HOOKS = """[
     len(__import__("sys").meta_path), repr(vars(__import__("keras").callbacks.CallbackList)),
-    [it.name for it in __import__("threading").enumerate() if it.name == "ipygpu-capture" and not it.finished.is_set()]
+    [thread.name for thread in __import__("threading").enumerate()
+     if thread.name == "ipygpu-capture" and not thread.finished.is_set()]
 ]"""
 
 INTERRUPTERS = """
 import glob, signal, sys
 
-def is_recorders(frame, method):
-    return frame and frame.f_code.co_name == method and "/recorders/" in frame.f_code.co_filename
+def is_in_recorder(frame, method):
+    return frame and frame.f_code.co_name == method and frame.f_code.co_filename.endswith("/recorder.py")
 
 def interrupt():
     sys.settrace(None)
     signal.raise_signal(signal.SIGINT)
 
-def as_it_has_started(frame, event, _):
+def once_started(frame, event, _):
     if event == "return":
         interrupt()
-    return as_it_has_started if is_recorders(frame, "start") else None
+    return once_started if is_in_recorder(frame, "start") else None
 
-def as_it_has_written(frame, event, _):
-    if is_recorders(frame.f_back, "stop"):
-        return interrupt() if glob.glob("late/*/plugins/profile/*/*") else as_it_has_written
+def once_written(frame, event, _):
+    if is_in_recorder(frame.f_back, "stop"):
+        return interrupt() if glob.glob("late/*/plugins/profile/*/*") else once_written
 """
 
 
@@ -234,7 +236,7 @@ for _ in ipygpu.steps(range(12)):
     found = last(kernel)
     assert (found["framework"], found["bottleneck"]) == ("jax", "input")
 
-    kernel.run("""big = keras.Sequential([keras.Input((64,)), *(keras.layers.Dense(it) for it in (1024, 1024, 1))])
+    kernel.run("""big = keras.Sequential([keras.Input((64,)), *(keras.layers.Dense(size) for size in (1024, 1024, 1))])
 big.compile("adam", "mse")
 fit = lambda: big.fit(np.ones((3072, 64)), np.ones((3072, 1)), batch_size=512, epochs=3, verbose=0)
 fit()""")
@@ -248,6 +250,18 @@ def test_a_script_configures_its_framework_before_the_capture_starts(lab, cpu_en
     kernel = lab.kernel_in(cpu_env)
     assert kernel.run("%%gpuprofile\n%run train.py").stream("stdout") == "2\n"
     assert last(kernel)["capture"]["compile_ms"] > 0
+
+
+def test_an_appended_variable_is_set_before_the_profiler_starts(lab, cpu_env):
+    kernel = lab.kernel_in(cpu_env, XLA_FLAGS="--xla_cpu_enable_fast_math=false")
+    kernel.run("import os, jax")
+    kernel.run("""%%gpuprofile
+os.environ["XLA_FLAGS"] += " --xla_force_host_platform_device_count=%d" % 3
+x = jax.numpy.ones((9, 9))
+x += x @ x
+""")
+    assert kernel.value("len(jax.devices())") == 3
+    assert any("dot" in op["name"] for op in last(kernel)["top_ops"]), "the work itself is still captured"
 
 
 def test_keras_on_pytorch(lab, cpu_env):
@@ -267,12 +281,12 @@ def test_an_interrupt_inside_the_profiler_leaves_it_usable(lab, cpu_env, work):
     kernel = lab.kernel_in(cpu_env)
     kernel.run(f"{work}\nx = np.ones((9, 9))\n{INTERRUPTERS}")
 
-    kernel.run("sys.settrace(as_it_has_started)")
+    kernel.run("sys.settrace(once_started)")
     early = kernel.run("%%gpuprofile --logdir early\nran = x @ x", ok=False)
     assert early.stream("stderr").strip().endswith("UsageError: Interrupted.")
     assert (kernel.value("'ran' in globals()"), list(lab.work.glob("early/*"))) == (False, [])
 
-    late = kernel.run("%%gpuprofile --logdir late\nx @ x\nsys.settrace(as_it_has_written)", ok=False)
+    late = kernel.run("%%gpuprofile --logdir late\nx @ x\nsys.settrace(once_written)", ok=False)
     assert late.reply["ename"] == "KeyboardInterrupt", late.stream("stderr")
     kept = last(kernel)
     assert kept["top_ops"]
@@ -331,8 +345,8 @@ def test_one_private_tensorboard_lives_as_long_as_the_kernel(lab, cpu_env):
     shown = kernel.run("%%gpuprofile --tensorboard\nimport jax\njax.numpy.ones(3) + 1;")
     url = shown.displays[-1]["text/plain"].split()[1].partition("#")[0]
     [board] = psutil.Process(kernel.pid).children()
-    assert [it.laddr.ip for it in board.net_connections() if it.status == "LISTEN"] == ["127.0.0.1"]
-    assert not [it for it in board.memory_maps() if "libtensorflow" in it.path or "libcuda" in it.path]
+    assert [socket.laddr.ip for socket in board.net_connections() if socket.status == "LISTEN"] == ["127.0.0.1"]
+    assert not [mapped for mapped in board.memory_maps() if "libtensorflow" in mapped.path or "libcuda" in mapped.path]
 
     assert status(url + "data/plugin/profile/runs")[0] == 403
     code, cookie = status(url)
@@ -354,3 +368,12 @@ def test_one_private_tensorboard_lives_as_long_as_the_kernel(lab, cpu_env):
     kernel.stop()
     until(lambda: not board.is_running() or board.status() == "zombie")
     assert not list(lab.temporary.glob("ipygpu-*"))
+
+
+def test_unloading_the_extension_ends_tensorboard(lab, cpu_env):
+    shutil.copytree(RELEASED / "tensorflow", lab.work / "saved")
+    kernel = lab.kernel_in(cpu_env)
+    kernel.run("%gpuprofile saved --tensorboard")
+    [board] = psutil.Process(kernel.pid).children()
+    kernel.run("%unload_ext ipygpu")
+    until(lambda: not board.is_running() or board.status() == "zombie")

@@ -37,7 +37,9 @@ def test_bottlenecks(load, phases, bottleneck, summary):
 
 def test_waiting_for_input_is_free_while_the_gpu_works(load):
     events = torch_steps(waiting=700)
-    events += [span("kernel", "gemm", it["ts"], 650, 7) for it in events if it["name"].startswith("ProfilerStep")]
+    events += [
+        span("kernel", "gemm", event["ts"], 650, 7) for event in events if event["name"].startswith("ProfilerStep")
+    ]
     assert load(kineto(events)).to_dict()["steps"]["input_fraction"] == pytest.approx(0.05)
 
 
@@ -67,7 +69,9 @@ def test_warm_up_is_kept_apart_and_a_nested_wait_counts_once(load):
     ],
 )
 def test_slow_first_steps_are_warm_up(load, lengths, steady, warm_up):
-    events = [("train", 1000 * sum(lengths[:at]), 1000 * it, {"step_num": at}) for at, it in enumerate(lengths)]
+    events = [
+        ("train", 1000 * sum(lengths[:step]), 1000 * length, {"step_num": step}) for step, length in enumerate(lengths)
+    ]
     profile = load(xplane({"/host:CPU": {"python": [*events, ("a:MatMul", 0, 1)]}}))
     found = profile.to_dict()
     assert (found["steps"]["count"], found["capture"]["warm_up_ms"]) == (steady, warm_up)
@@ -93,6 +97,24 @@ def test_a_capture_that_lost_its_gpu_says_so(load):
 def test_a_model_left_on_the_cpu_is_not_blamed_on_cupti(load):
     finding = load(kineto([span("cpu_op", "aten::mm", 0, 900)])).findings[0]
     assert (finding.code, finding.severity, ".to('cuda')" in finding.fix.text) == ("cpu-only", "warning", True)
+
+
+@pytest.mark.parametrize(
+    ("events", "framework", "advice"),
+    [
+        (["EagerExecute"], "tensorflow", "tf.function"),
+        (["PjitFunction(step)"], "jax", "jax.jit"),
+        (["ExecutorState::Process", "PjitFunction(step)"], "jax", "jax.jit"),  # fed by tf.data
+        ([], None, "compile the step only once"),
+    ],
+)
+def test_a_capture_gets_the_advice_of_its_own_framework(load, events, framework, advice):
+    host = [(name, 0, 1) for name in events]
+    for step in range(4):
+        host += [("train", 100 * step, 100, {"step_num": step}), ("backend_compile", 100 * step + 5, 90)]
+    profile = load(xplane({"/host:CPU": {"python": host}}))
+    assert profile.to_dict()["framework"] == framework
+    assert advice in profile.findings[-1].fix.text
 
 
 def test_slow_validation_is_pointed_out(load):

@@ -21,7 +21,8 @@ def near(value):
 def test_tensorflow_on_several_gpus():
     found = known("tf_gpu_multiworker.xplane.pb")
     assert [device["name"] for device in found["devices"]] == ["GPU 1", "GPU 4", "GPU 6"]
-    assert sum(it["kernel_count"] for it in found["devices"]) + sum(it["count"] for it in found["copies"]) == 1556
+    kernels = sum(gpu["kernel_count"] for gpu in found["devices"])
+    assert kernels + sum(copy["count"] for copy in found["copies"]) == 1556
     assert found["steps"]["mean_ms"] == near(21.3)
     assert found["steps"]["mean_ms"] * found["breakdown"]["device"] == near(14.9)
     assert found["peak_memory"]["GPU_4_bfc"] == 6_208_853_760
@@ -29,13 +30,16 @@ def test_tensorflow_on_several_gpus():
 
 def test_jax():
     found = known("jax_mi300_conv_legacy.xplane.pb")
-    assert {it["name"]: it["busy_ms"] for it in found["devices"]} == {"GPU 7": near(3.586493), "GPU 0": near(0.889028)}
+    assert {gpu["name"]: gpu["busy_ms"] for gpu in found["devices"]} == {
+        "GPU 7": near(3.586493),
+        "GPU 0": near(0.889028),
+    }
     assert (found["framework"], found["steps"]) == ("jax", None)
 
 
 def test_tiny_kernels_leave_the_gpu_idle():
     found = known("torch_h100_bert_small.json.gz")
-    assert [(it["kernel_count"], it["busy_ms"]) for it in found["devices"]] == [(60, near(0.309438))]
+    assert [(gpu["kernel_count"], gpu["busy_ms"]) for gpu in found["devices"]] == [(60, near(0.309438))]
     assert found["bottleneck"] == "host"
 
 
@@ -45,7 +49,7 @@ def test_tiny_kernels_leave_the_gpu_idle():
 )
 def test_resnet(workers, kernels, step, gpu, waiting, bottleneck):
     found = known(f"torch_resnet50_workers{workers}.pt.trace.json.gz")
-    assert [(it["kernel_count"], it["busy_ms"] / 6) for it in found["devices"]] == [(kernels, near(gpu))]
+    assert [(gpu["kernel_count"], gpu["busy_ms"] / 6) for gpu in found["devices"]] == [(kernels, near(gpu))]
     steps = found["steps"]
     assert (steps["count"], steps["mean_ms"], steps["input_fraction"]) == (6, near(step), near(waiting))
     assert found["bottleneck"] == bottleneck

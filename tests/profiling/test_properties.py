@@ -11,28 +11,28 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ipygpu
-from ipygpu.profiling import intervals
+from ipygpu.profiling.traces import intervals
 from tests.support.captures import kineto, span, torch_steps, xplane
 
 quick = settings(
     derandomize=True, database=None, deadline=None, max_examples=80, suppress_health_check=list(HealthCheck)
 )
 pairs = st.lists(
-    st.tuples(st.integers(-20, 60), st.integers(0, 25)).map(lambda it: (it[0], it[0] + it[1])), max_size=14
+    st.tuples(st.integers(-20, 60), st.integers(0, 25)).map(lambda pair: (pair[0], sum(pair))), max_size=14
 )
 
 
-def moments(some):
-    return {moment for start, end in some for moment in range(start, end)}
+def moments(spans):
+    return {moment for start, end in spans for moment in range(start, end)}
 
 
-def columns(some):
-    return np.array(some, np.int64).reshape(-1, 2).T
+def columns(spans):
+    return np.array(spans, np.int64).reshape(-1, 2).T
 
 
-def nested(some):
+def nested(spans):
     kept = []
-    for a, b in some:
+    for a, b in spans:
         if not any(a < c < b < d or c < a < d < b for c, d in kept):
             kept.append((a, b))
     return kept
@@ -51,18 +51,18 @@ def test_union_and_overlap_count_each_moment_once(first, second):
 
 @quick
 @given(pairs)
-def test_self_times_add_up_however_events_overlap(some):
-    starts, ends, _ = intervals.innermost(*columns(some))
-    assert (ends - starts).sum() == len(moments(some))
-    assert moments(zip(starts, ends, strict=True)) == moments(some)
+def test_self_times_add_up_however_events_overlap(spans):
+    starts, ends, _ = intervals.innermost(*columns(spans))
+    assert (ends - starts).sum() == len(moments(spans))
+    assert moments(zip(starts, ends, strict=True)) == moments(spans)
 
 
 @quick
 @given(pairs.map(nested))
-def test_each_moment_belongs_to_the_innermost_event(some):
-    for start, end, owner in zip(*intervals.innermost(*columns(some)), strict=True):
+def test_each_moment_belongs_to_the_innermost_event(spans):
+    for start, end, owner in zip(*intervals.innermost(*columns(spans)), strict=True):
         for moment in range(start, end):
-            assert owner == min((b - a, -index, index) for index, (a, b) in enumerate(some) if a <= moment < b)[2]
+            assert owner == min((b - a, -index, index) for index, (a, b) in enumerate(spans) if a <= moment < b)[2]
 
 
 @quick
@@ -72,7 +72,9 @@ def test_each_moment_belongs_to_the_innermost_event(some):
     )
 )
 def test_both_readers_find_the_same_device_work(load, kernels):
-    streams = {f"Stream #{it}": [kernel[:3] for kernel in kernels if kernel[3] == it] for it in (False, True)}
+    streams = {
+        f"Stream #{stream}": [kernel[:3] for kernel in kernels if kernel[3] == stream] for stream in (False, True)
+    }
     repeats = {"XLA Ops": [kernel[:3] for kernel in kernels]}
     events = [span("kernel", name, start, length, int(stream), device=0) for name, start, length, stream in kernels]
     times = Counter()

@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
-from ipygpu.profiling import intervals, readers, steps
-from ipygpu.profiling.trace import Kind
+from ipygpu.profiling.analysis import steps
+from ipygpu.profiling.traces import files, intervals
+from ipygpu.profiling.traces.model import Kind
+
+RELEASED = Path(__file__).parents[1] / "profiling/released"
+"""Captures that version 0.1.0 took, each beside the JSON that it gave for them."""
 
 
 def _opened(found):
-    trace = readers.read(Path(found["path"]), lambda share: None)
+    trace = files.read(Path(found["path"]), lambda share: None)
     return trace, steps.find(trace)
 
 

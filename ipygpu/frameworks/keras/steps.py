@@ -3,60 +3,52 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
 
+from ipygpu.frameworks.base.profiler import StepMarks, StepSource, Undo
 from ipygpu.system.introspection import peek
 
 _END = object()
 
 
-class Marks(Protocol):
-    def begin(self, source: str, *, fetching: bool = False) -> None: ...
-    def fetched(self) -> None: ...
-    def waiting(self) -> AbstractContextManager[object]: ...
-    def end(self, source: str) -> None: ...
-    def rest(self, source: str) -> None: ...
-
-
-def hook(marks: Marks, *, fetches_between_batches: bool) -> Callable[[], None]:
-    """Returns the undo. TensorFlow fetches a batch within the step, and the other backends before it."""
+def hook(keras_modules: Iterable[ModuleType], marks: StepMarks, *, fetches_between_batches: bool) -> Undo:
+    """With `fetches_between_batches`, a step begins as the one before it ends, so that it includes the fetch."""
     is_fetching = False
 
     def before_batch() -> None:
         nonlocal is_fetching
         if is_fetching:
-            marks.fetched()
+            marks.batch_fetched()
         else:
-            marks.begin("keras")
+            marks.begin_step(StepSource.FRONT_END)
         is_fetching = False
 
     def after_batch() -> None:
         nonlocal is_fetching
-        marks.end("keras")
+        marks.end_step(StepSource.FRONT_END)
         is_fetching = fetches_between_batches
         if is_fetching:
-            marks.begin("keras", fetching=True)
+            marks.begin_step(StepSource.FRONT_END, fetching=True)
 
-    def after_epoch() -> None:
+    def between_loops() -> None:
         nonlocal is_fetching
         is_fetching = False
-        marks.rest("keras")
+        marks.end_loop(StepSource.FRONT_END)
 
     undo = ExitStack()
-    lists = {sys.modules[name].callbacks.CallbackList for name in ("keras", "tf_keras") if name in sys.modules}
-    for callbacks in lists:
+    for callbacks in {keras.callbacks.CallbackList for keras in keras_modules}:
         _wrap(undo, callbacks, "on_train_batch_begin", before=before_batch)
         _wrap(undo, callbacks, "on_train_batch_end", after=after_batch)
         for name in ("on_epoch_begin", "on_test_begin", "on_epoch_end"):
-            _wrap(undo, callbacks, name, before=after_epoch)
+            _wrap(undo, callbacks, name, before=between_loops)
     _mark_fetches_on_jax(undo, marks)
     return undo.close
 
 
-def _mark_fetches_on_jax(undo: ExitStack, marks: Marks) -> None:
+def _mark_fetches_on_jax(undo: ExitStack, marks: StepMarks) -> None:
     """There, newer Keras fetches inside the step, in Python, which JAX's profiler does not see."""
     owner = peek("keras.src.backend.jax.trainer", "JAXEpochIterator")
     original = getattr(owner, "_get_iterator", None)
@@ -65,7 +57,7 @@ def _mark_fetches_on_jax(undo: ExitStack, marks: Marks) -> None:
 
     def marked(batches: Iterator[object]) -> Iterator[object]:
         while True:
-            with marks.waiting():
+            with marks.waiting_for_input():
                 batch = next(batches, _END)
             if batch is _END:
                 return

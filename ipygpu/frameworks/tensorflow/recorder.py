@@ -1,4 +1,4 @@
-"""TensorFlow's profiler."""
+"""Recording with TensorFlow's own profiler. Importing this imports TensorFlow."""
 
 from __future__ import annotations
 
@@ -7,16 +7,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ipygpu.profiling.recorders import AlreadyRunningError, EndStep, begin_xla_step
+from ipygpu.frameworks.base.profiler import AlreadyRunningError
+from ipygpu.frameworks.base.xla_recorder import XlaRecorder
 from ipygpu.system.introspection import peek
 
 tf = importlib.import_module("tensorflow")
 _CONTEXT = "tensorflow.python.eager.context"
 
 
-class Recorder:
-    stops_from_any_thread = True
-
+class TensorFlowRecorder(XlaRecorder):
     def start(self, folder: Path) -> None:
         try:
             tf.profiler.experimental.start(str(folder))
@@ -26,23 +25,17 @@ class Recorder:
     def stop(self) -> None:
         tf.profiler.experimental.stop()
 
-    def backlog(self) -> Callable[[], object] | None:
-        return (
-            getattr(tf.test.experimental, "sync_devices", None) if self.uses_gpu() and tf.executing_eagerly() else None
-        )
+    def pending_work(self) -> Callable[[], object] | None:
+        if self.uses_gpu() and tf.executing_eagerly():
+            return getattr(tf.test.experimental, "sync_devices", None)
+        return None
 
     def runtime_starter(self) -> tuple[object, str] | None:
         return None if peek(_CONTEXT, "_context", "_initialized") else (peek(_CONTEXT, "Context"), "ensure_initialized")
 
-    def begin_step(self, number: int) -> EndStep:
-        return begin_xla_step(self.annotate("train"), number)
-
     def annotate(self, name: str) -> AbstractContextManager[object]:
         annotation: AbstractContextManager[object] = tf.profiler.experimental.Trace(name)
         return annotation
-
-    def watch_optimizers(self, on_step: Callable[[], None]) -> Callable[[], None]:
-        return lambda: None  # inside a tf.function, Python does not see them run
 
     def uses_gpu(self) -> bool:
         # Asking TensorFlow itself would start its runtime.

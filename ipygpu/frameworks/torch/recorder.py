@@ -1,4 +1,4 @@
-"""PyTorch's profiler."""
+"""Recording with PyTorch's own profiler. Importing this imports PyTorch."""
 
 from __future__ import annotations
 
@@ -13,19 +13,16 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ipygpu.profiling import UNFINISHED_MARK
-from ipygpu.profiling.recorders import AlreadyRunningError, EndStep
+from ipygpu.frameworks.base.profiler import UNFINISHED_MARK, AlreadyRunningError, EndStep, Recorder, Undo
 
 torch = importlib.import_module("torch")
 
 
-class Recorder:
-    stops_from_any_thread = False
-
+class TorchRecorder(Recorder):
     def start(self, folder: Path) -> None:
         if torch.autograd._profiler_enabled():
-            raise AlreadyRunningError("its stop()")
-        self._session = folder / "plugins" / "profile" / time.strftime("%Y_%m_%d_%H_%M_%S")
+            raise AlreadyRunningError("its own stop() method")
+        self._folder = folder / "plugins" / "profile" / time.strftime("%Y_%m_%d_%H_%M_%S")
         self._profiler = torch.profiler.profile(profile_memory=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*clears events at the end of each cycle")
@@ -35,15 +32,12 @@ class Recorder:
         if not torch.autograd._profiler_enabled():  # stopping it now would crash the process
             raise RuntimeError("another profiler, started by the code itself, took its place.")
         self._profiler.stop()
-        self._session.mkdir(parents=True)
-        self._profiler.export_chrome_trace(os.fspath(self._session / f"{platform.node() or 'host'}.pt.trace.json"))
+        self._folder.mkdir(parents=True)
+        self._profiler.export_chrome_trace(os.fspath(self._folder / f"{platform.node() or 'host'}.pt.trace.json"))
         del self._profiler
 
-    def backlog(self) -> Callable[[], object] | None:
+    def pending_work(self) -> Callable[[], object] | None:
         return torch.cuda.synchronize if self.uses_gpu() else None
-
-    def runtime_starter(self) -> tuple[object, str] | None:
-        return None  # work on the CPU starts nothing that could be waited for
 
     def begin_step(self, number: int) -> EndStep:
         annotation = self.annotate(f"ProfilerStep#{number}")
@@ -61,7 +55,7 @@ class Recorder:
         annotation: AbstractContextManager[object] = torch.profiler.record_function(name)
         return annotation
 
-    def watch_optimizers(self, on_step: Callable[[], None]) -> Callable[[], None]:
+    def watch_optimizers(self, on_step: Callable[[], None]) -> Undo:
         register = getattr(importlib.import_module("torch.optim.optimizer"), "register_optimizer_step_post_hook", None)
         if register is None:  # before PyTorch 2
             return lambda: None
@@ -84,7 +78,7 @@ class Recorder:
             else:
                 since_leader.add(id(optimizer))
 
-        undo: Callable[[], None] = register(after_step).remove
+        undo: Undo = register(after_step).remove
         return undo
 
     def uses_gpu(self) -> bool:

@@ -1,0 +1,29 @@
+"""An advisor is a pure function from an analysed capture to findings. To add one, write it and list it here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from ipygpu.findings import Finding
+from ipygpu.profiling.advisors import bottlenecks, coverage, missing_gpu
+from ipygpu.profiling.analysis.capture import AnalysedCapture
+
+Advisor = Callable[[AnalysedCapture], Iterable[Finding]]
+
+# In the order in which their findings are shown.
+ADVISORS: tuple[Advisor, ...] = (
+    missing_gpu.no_gpu_events,
+    missing_gpu.cpu_only,
+    bottlenecks.input_bound,
+    bottlenecks.transfer_bound,
+    bottlenecks.compile_bound,
+    bottlenecks.device_bound,
+    bottlenecks.host_bound,
+    coverage.capture_incomplete,
+    coverage.outside_steps,
+    coverage.no_steps,
+)
+
+
+def advise(capture: AnalysedCapture) -> tuple[Finding, ...]:
+    return tuple(finding for advisor in ADVISORS for finding in advisor(capture))

@@ -1,0 +1,45 @@
+"""Evidence that several advisors give."""
+
+from __future__ import annotations
+
+from ipygpu.display import words
+from ipygpu.display.words import duration, percent
+from ipygpu.findings import Evidence
+from ipygpu.profiling.analysis.capture import AnalysedCapture
+from ipygpu.profiling.traces.model import Kind, short_name
+
+_WORKING_SHARE = 0.1
+
+
+def longest_op(capture: AnalysedCapture, label: str, *kinds: Kind) -> list[Evidence]:
+    for op in capture.analysis.top_ops:
+        if op.kind in kinds:
+            return [Evidence(label, f"{short_name(op.name)}, {duration(op.time)}")]
+    return []
+
+
+def profiler_errors(capture: AnalysedCapture) -> list[Evidence]:
+    return [Evidence("profiler", line[:300]) for line in capture.profiler_errors[:3]]
+
+
+def cpu_use(capture: AnalysedCapture) -> list[Evidence]:
+    """The answer to "why is my CPU at 30%?"."""
+    notes, threads = capture.notes, capture.threads
+    if working := sum(share >= _WORKING_SHARE for share in threads):
+        who = f"{words.count(working, 'thread')} worked, the busiest for {percent(threads[0])} of the time"
+    else:
+        who = "no thread worked for even a tenth of the time"
+    if notes is None or notes.cores is None or notes.cores_used is None:
+        return [Evidence("CPU", f"according to the trace, {who}")] if threads else []
+    used, cores = min(notes.cores_used, notes.cores), max(notes.cores, 0.01)
+    if used > 0.85 * cores:
+        why = "The cores are full, so more threads won't help."
+    elif working and threads[0] > 0.8:
+        why = "A thread can fill only one core, and the other cores wait for it."
+    elif capture.bottleneck == "device":
+        why = "The CPU waits for the GPU, as it should."
+    elif capture.bottleneck == "input" and used < 0.7:
+        why = "So the input waits for something else, such as a disk or the network."
+    else:
+        why = "The threads take turns, or other programs have the cores."
+    return [Evidence("CPU", f"{used:.1f} of {cores:.3g} cores in use ({percent(used / cores)}); {who}. {why}")]

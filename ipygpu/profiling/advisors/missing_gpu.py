@@ -1,0 +1,45 @@
+"""Advisors for a capture that has no work on a GPU in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.frameworks.base.profiler import Problem
+from ipygpu.profiling.advisors.evidence import profiler_errors
+from ipygpu.profiling.advisors.fixes import fix_for
+from ipygpu.profiling.analysis.capture import AnalysedCapture
+
+_NO_EVENTS = (Evidence("GPU events", "none"),)
+_RUN_THE_CHECK = Fix(
+    "If the code ran on the GPU, then NVIDIA's profiling library, CUPTI, failed. Run %gpucheck --run to see why."
+)
+_CHECK_THE_KERNEL = Fix("If you expected a GPU to be used, run %gpucheck to see whether this kernel can use one.")
+
+
+def no_gpu_events(capture: AnalysedCapture) -> Iterator[Finding]:
+    if capture.misses_gpu:
+        title = "A GPU was in use, but the capture has no GPU events."
+        fix = capture.why_no_gpu.fix if capture.why_no_gpu else _RUN_THE_CHECK
+        yield Finding("no-gpu-events", "error", title, _reasons(capture), fix, capture.framework)
+
+
+def cpu_only(capture: AnalysedCapture) -> Iterator[Finding]:
+    if capture.analysis.devices or capture.misses_gpu:
+        return
+    started_gpu = capture.notes and capture.notes.used_gpu
+    if started_gpu or (capture.profiler.lists_unused_gpus and capture.trace.gpus):
+        title = "There is a GPU, but nothing in this capture ran on it."
+        yield Finding("cpu-only", "warning", title, _NO_EVENTS, fix_for(capture, Problem.UNUSED_GPU), capture.framework)
+        return
+    cause = capture.why_no_gpu
+    reason = "there is no GPU here" if cause and cause.code == "no-gpu" else "no GPU did any work"
+    title = f"This is a profile of the CPU: {reason}."
+    fix = cause.fix if cause else _CHECK_THE_KERNEL
+    yield Finding("cpu-only", "info", title, _reasons(capture) or _NO_EVENTS, fix, capture.framework)
+
+
+def _reasons(capture: AnalysedCapture) -> tuple[Evidence, ...]:
+    cause = capture.why_no_gpu
+    from_doctor = (Evidence("cause", cause.title), *cause.evidence) if cause else ()
+    return (*from_doctor, *profiler_errors(capture))

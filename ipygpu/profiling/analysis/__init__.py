@@ -1,0 +1,1 @@
+"""Where the time in a trace went, in numbers."""

@@ -1,0 +1,1 @@
+"""Running a framework's own profiler around a cell or a `with` block."""

@@ -1,0 +1,1 @@
+"""Reading a capture's file into one model, with no framework installed."""

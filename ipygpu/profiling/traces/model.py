@@ -1,0 +1,103 @@
+"""One model for every profiler's capture. Times are whole nanoseconds, from any origin."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+from ipygpu.frameworks.base.profiler import TraceFormat
+from ipygpu.profiling.traces import intervals
+from ipygpu.profiling.traces.intervals import Array, Spans
+
+Progress = Callable[[float], None]
+"""Is told what share of a file has been read."""
+LATEST_NS = 10**16
+"""Over three months. A capture that claims to be longer is damaged."""
+
+
+def short_name(name: str) -> str:
+    """Kernels' names run to thousands of characters, mostly of template arguments."""
+    name = re.sub(r"^void |\(anonymous namespace\)::", "", name[:400])
+    name = re.sub(r"^(\w+):\1$", r"\1", name)  # XPlane's "name:type", where they are the same
+    return name if len(name) <= 72 else name[:71] + "…"
+
+
+class Kind(IntEnum):
+    KERNEL = 0
+    DEVICE_COPY = 1  # also a memset: neither crosses the bus
+    TRANSFER = 2
+    OP = 3  # an operation on the CPU
+    PIPELINE = 4  # preparing input
+    INPUT = 5  # waiting for it
+    COMPILE = 6
+    LAUNCH = 7  # a call into CUDA
+    WAIT = 8
+    OTHER = 9  # the framework's own bookkeeping, and the user's annotations
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One stream of a device, or one thread of the host."""
+
+    name: str
+    device: str | None
+    starts: Array
+    ends: Array
+    ops: Array
+    """Indexes into `Trace.ops`."""
+    links: Array | None = None
+    """CUDA's correlation ids, which pair a launch with its kernel. Other events have 0."""
+
+    @functools.cached_property
+    def pieces(self) -> tuple[Array, Array, Array]:
+        """(starts, ends, ops) of what the lane itself was doing, in order."""
+        if self.device:  # kernels overlap, but one is never part of another
+            order = np.argsort(self.starts, kind="stable")
+            return self.starts[order], self.ends[order], self.ops[order]
+        starts, ends, events = intervals.innermost(self.starts, self.ends)
+        return starts, ends, self.ops[events]
+
+
+@dataclass
+class Trace:
+    format: TraceFormat
+    framework: str | None = None
+    names: set[str] = field(default_factory=set)
+    """Of events and of their fields. A framework recognises its captures by them."""
+    lanes: list[Lane] = field(default_factory=list)
+    ops: dict[tuple[str, Kind], int] = field(default_factory=dict)
+    steps: list[tuple[int, int]] = field(default_factory=list)
+    gpus: dict[str, str | None] = field(default_factory=dict)
+    """Every GPU that the capture mentions, busy or not, with its model where known."""
+    copied: dict[int, int] = field(default_factory=dict)
+    """Bytes, by op."""
+    peaks: dict[str, int] = field(default_factory=dict)
+    """Bytes, by allocator."""
+    profiler_errors: list[str] = field(default_factory=list)
+    """The profiler's own errors and warnings."""
+
+    def op(self, name: str, kind: Kind) -> int:
+        return self.ops.setdefault((name, kind), len(self.ops))
+
+    def note_peak(self, allocator: str, size: int) -> None:
+        self.peaks[allocator] = max(size, self.peaks.get(allocator, 0))
+
+    @property
+    def kinds(self) -> Array:
+        return np.array([kind for _, kind in self.ops], np.int64)
+
+    @property
+    def devices(self) -> list[str]:
+        """Those that did work, with GPU 2 before GPU 10."""
+        return sorted({lane.device for lane in self.lanes if lane.device}, key=lambda name: (len(name), name))
+
+    def during(self, *kinds: Kind, device: str | None = None) -> Spans:
+        """When an event of these kinds was running: on that device, or else on the host."""
+        wanted = np.isin(self.kinds, kinds)
+        lanes = [(lane, wanted[lane.ops]) for lane in self.lanes if lane.device == device]
+        return intervals.joined(*(intervals.union(lane.starts[keep], lane.ends[keep]) for lane, keep in lanes))

@@ -1,0 +1,195 @@
+"""TensorFlow's and JAX's captures: `.xplane.pb`."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ipygpu.frameworks.base.profiler import DRAIN_MARK, INPUT_MARK, TraceFormat
+from ipygpu.profiling.traces import xplane_schema as schema
+from ipygpu.profiling.traces.intervals import Array
+from ipygpu.profiling.traces.model import LATEST_NS, Kind, Lane, Progress, Trace
+
+_NOT_A_CAPTURE = "is not a capture from TensorFlow, JAX or PyTorch, or it is cut short or damaged"
+_HOST_KINDS = tuple(
+    (kind, re.compile(pattern))
+    for kind, pattern in (
+        (Kind.INPUT, rf"IteratorGetNext(AsOptional)?Op::DoCompute|{INPUT_MARK}$"),
+        (
+            Kind.COMPILE,
+            r"tf\.function-graph_building|backend_compile|lower_(sharding|parallel)_\w+|trace_to_jaxpr"
+            r"|\w*(Compiler|Client)::(Compile|RunBackend|RunHloPasses)|XlaCompile|HLO passes|HLO Transforms",
+        ),
+        (Kind.WAIT, r".*(Synchronize|BlockHostUntilDone|::Await|\(wait for|np\.asarray\(jax)|Iterator::.*Prefetch$"),
+        (Kind.WAIT, rf"InstantiatedCapturedFunction::|{DRAIN_MARK}$"),
+        (Kind.PIPELINE, r"Iterator::|[^:\s]+:(Eager)?PyFunc(Stateless)?$"),
+        (Kind.OTHER, r"[^:\s]+:(__\w+|\w*PartitionedCall|\w*IteratorGetNext\w*|_Arg|_Retval|\w*(While|If)|_?Xla\w+)$"),
+        (Kind.OP, r"[^:\s]+:[A-Z_]\w*$|EagerLocalExecute: (?!__|\w*Iterator|\w*Optional)"),
+    )
+)
+# The Python tracer's calls wrap everything, and an eager operation's time would go to the other two.
+_LEFT_OUT = ("$", "EagerKernelExecute", "KernelAndDeviceFunc::Run")
+_CHUNK = 50_000
+_LINK = "correlation_id"
+
+
+def read(content: list[bytes], progress: Progress) -> Trace:
+    size, done = len(content[0]), 0
+    trace = Trace(TraceFormat.XPLANE)
+    device_steps: dict[str, tuple[int, int]] = {}
+
+    def report_progress(before: int, length: int, share: float) -> None:
+        progress((before + share * length) / size)
+
+    try:
+        space = schema.Space.FromString(content.pop())
+        trace.profiler_errors = [_text(line) for line in (*space.errors, *space.warnings)]
+        planes = [_Plane(schema.Plane.FromString(data), trace, device_steps) for data in space.planes]
+        del space
+        if not any(plane.name.startswith(("/host:", "/device:")) for plane in planes):
+            raise ValueError(_NOT_A_CAPTURE)
+        for plane in planes:
+            for data in plane.lines:
+                plane.read_line(schema.Line.FromString(data), partial(report_progress, done, len(data)))
+                done += len(data)
+    except DecodeError:
+        raise ValueError(_NOT_A_CAPTURE) from None
+    trace.steps = trace.steps or list(device_steps.values())
+    return trace
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _times(events: Any, origin: int, progress: Progress) -> tuple[Array, Array, Array]:
+    """(ids, starts, ends)."""
+    chunks = []
+    for first in range(0, len(events), _CHUNK):
+        chunks.append(schema.columns(events[first : first + _CHUNK]))
+        progress(first / len(events))
+    ids, offsets, durations = np.concatenate(chunks, axis=1)
+    if durations.min() < 0 or max(durations.max(), offsets.max(), -int(offsets.min())) >= 2**62:
+        raise ValueError("is damaged: an event has an impossible time")
+    return ids, offsets // 1000 + origin, (offsets + durations) // 1000 + origin
+
+
+def _device_kind(name: str, stats: dict[str, Any]) -> Kind:
+    if "memset_details" in stats or re.match(r"Memset|MemcpyD2D|CopyDeviceToDevice", name):
+        return Kind.DEVICE_COPY
+    return Kind.TRANSFER if "memcpy_details" in stats or name.startswith("Memcpy") else Kind.KERNEL
+
+
+def _host_kind(name: str, stats: dict[str, Any]) -> Kind:
+    if "hlo_op" in stats:
+        return Kind.OP
+    return next(
+        (kind for kind, pattern in _HOST_KINDS if pattern.match(name)), Kind.LAUNCH if _LINK in stats else Kind.OTHER
+    )
+
+
+class _Plane:
+    """One device, or the host."""
+
+    def __init__(self, message: Any, trace: Trace, device_steps: dict[str, tuple[int, int]]) -> None:
+        self._trace, self._device_steps = trace, device_steps
+        self.name = _text(message.name)
+        self._names = {entry.key: _text(entry.value.name) for entry in message.event_names}
+        self._stat_names = {entry.key: _text(entry.value.name) for entry in message.stat_names}
+        self._kinds: dict[int, tuple[Kind, dict[str, Any]]] = {}
+        gpu = re.match(r"/device:GPU:(\d+)", self.name)
+        self._device = f"GPU {gpu[1]}" if gpu else None
+        self.lines = message.lines if gpu or self.name.startswith("/host:CPU") else ()
+        if self._device:
+            trace.gpus[self._device] = self._stats(message).get("gpu_device_name")
+        elif self.name.startswith("/device:") and message.lines:
+            trace.profiler_errors.append(f"{self.name} was left out: only GPUs and the host are read.")
+        trace.names.update(self._stat_names.values())
+
+    def _stats(self, holder: Any) -> dict[str, Any]:
+        return {self._stat_names.get(stat.id, ""): self._value(stat) for stat in holder.stats}
+
+    def _value(self, stat: Any) -> Any:
+        if stat.ref:
+            return self._stat_names.get(stat.ref, "")
+        return _text(stat.text) or stat.signed or stat.unsigned
+
+    def _event_stats(self, event: bytes) -> dict[str, Any]:
+        return self._stats(schema.Event.FromString(event))
+
+    def read_line(self, line: Any, progress: Progress) -> None:
+        name, events = _text(line.name), line.events
+        # A device's other lines repeat the work of its streams.
+        if not events or (self._device and not name.startswith("Stream #") and name != "Steps"):
+            return
+        ids, starts, ends = _times(events, line.timestamp_ns, progress)
+        if self._device and name == "Steps":
+            self._add_device_steps(ids, starts, ends)
+            return
+
+        ops, links = np.full(len(ids), -1, np.int32), np.zeros(len(ids), np.int64)
+        order = np.argsort(ids, kind="stable")
+        for indexes in np.split(order, np.flatnonzero(np.diff(ids[order])) + 1):
+            kind, sample = self._classify(int(ids[indexes[0]]), events[int(indexes[0])])
+            op_name = self._names.get(int(ids[indexes[0]]), "unnamed")
+            if "step_num" in sample and not self._device:
+                finished = [index for index in indexes.tolist() if "step_num" in self._event_stats(events[index])]
+                self._trace.steps += zip(starts[finished].tolist(), ends[finished].tolist(), strict=True)
+            elif op_name == "MemoryAllocation":
+                self._add_peaks(events, indexes)
+            elif self._device or not op_name.startswith(_LEFT_OUT):
+                if kind == Kind.LAUNCH and not re.match(r"(cu|cuda|hip)[A-Z]", op_name):
+                    op_name = f"launch of {op_name.removeprefix('void ')}"  # it is named after its kernel
+                ops[indexes] = op = self._trace.op(op_name.removeprefix("EagerLocalExecute: "), kind)
+                if _LINK in sample:
+                    links[indexes] = self._links(events, indexes)
+                if self._device and "memcpy_details" in sample:
+                    self._add_copies(op, events, indexes)
+        keep = (ops >= 0) & ((ends > starts) | bool(self._device))
+        if keep.any():
+            title = name if self._device else re.sub(r"/-?\d+$", "", name)
+            known = links[keep] if links.any() else None
+            self._trace.lanes.append(Lane(title, self._device, starts[keep], ends[keep], ops[keep], known))
+            if int(ends.max()) - int(self._trace.lanes[0].starts[0]) > LATEST_NS:
+                raise ValueError("is damaged: an event has an impossible time")
+
+    def _classify(self, event_id: int, event: bytes) -> tuple[Kind, dict[str, Any]]:
+        """Events of one name are alike, so the first stands for all."""
+        if event_id not in self._kinds:
+            name, stats = self._names.get(event_id, ""), self._event_stats(event)
+            self._kinds[event_id] = (_device_kind if self._device else _host_kind)(name, stats), stats
+            self._trace.names.add(name)
+        return self._kinds[event_id]
+
+    def _links(self, events: Any, indexes: Array) -> list[int]:
+        wanted = next(key for key, name in self._stat_names.items() if name == _LINK)
+        links = []
+        for index in indexes.tolist():
+            stats = schema.Event.FromString(events[index]).stats
+            link = next((stat.signed or stat.unsigned for stat in stats if stat.id == wanted), 0)
+            links.append(link % 2**63)
+        return links
+
+    def _add_peaks(self, events: Any, indexes: Array) -> None:
+        for index in indexes.tolist():
+            stats = self._event_stats(events[index])
+            held = stats.get("bytes_allocated"), stats.get("bytes_reserved", 0)
+            if "allocator_name" in stats and all(isinstance(size, int) for size in held):
+                self._trace.note_peak(str(stats["allocator_name"]), sum(held))  # type: ignore[arg-type]
+
+    def _add_copies(self, op: int, events: Any, indexes: Array) -> None:
+        for index in indexes.tolist():
+            if size := re.search(r"\bsize:(\d{1,18})", str(self._event_stats(events[index]).get("memcpy_details"))):
+                self._trace.copied[op] = self._trace.copied.get(op, 0) + int(size[1])
+
+    def _add_device_steps(self, ids: Array, starts: Array, ends: Array) -> None:
+        """A step lasts as long as on its slowest device."""
+        for event_id, start, end in zip(ids.tolist(), starts.tolist(), ends.tolist(), strict=True):
+            name = self._names.get(event_id, "")
+            known = self._device_steps.get(name, (0, 0))
+            if end - start > known[1] - known[0]:
+                self._device_steps[name] = start, end

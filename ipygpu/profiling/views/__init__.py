@@ -1,0 +1,1 @@
+"""An analysed capture as a sentence, a page, a timeline and JSON."""
