@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import psutil
 import pytest
@@ -261,7 +262,7 @@ x = jax.numpy.ones((9, 9))
 x += x @ x
 """)
     assert kernel.value("len(jax.devices())") == 3
-    assert any("dot" in op["name"] for op in last(kernel)["top_ops"]), "the work itself is still captured"
+    assert b"matmul" in Path(last(kernel)["path"]).read_bytes(), "the work itself is still captured"
 
 
 def test_keras_on_pytorch(lab, cpu_env):
