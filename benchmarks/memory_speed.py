@@ -26,7 +26,7 @@ MODELS = {
     ),
     "JAX": "import jax.numpy as jnp; model = [{'w': jnp.ones((64, 64)), 'b': jnp.ones(64)} for _ in range(500)]",
 }
-CROWD = "class Small:\n    def __init__(self): self.loop = self\ncrowd = [Small() for _ in range(10**6)]"
+MILLION_OBJECTS = "class Small:\n    def __init__(self): self.loop = self\ncrowd = [Small() for _ in range(10**6)]"
 TIME_THE_HOOKS = """
 import time
 def timing(trigger, spent):
@@ -41,7 +41,7 @@ get_ipython().events.trigger = timing(get_ipython().events.trigger, spent)
 """
 
 
-def hooks(kernel, cells=200):
+def time_in_hooks(kernel, cells=200):
     """The median time that a cell spends in all the hooks before and after it."""
     for _ in range(cells):
         kernel.run("pass")
@@ -61,10 +61,10 @@ def measure(lab, model, rounds):
     report = kernel.json("%gpumem")
     assert (report["holders"][0]["count"], report["unfinished"]) == (1000, []), report["summary"]
     kernel.run(TIME_THE_HOOKS)
-    plain = hooks(kernel)
+    plain = time_in_hooks(kernel)
     kernel.run("%gpumem --track")
-    tracking = hooks(kernel) - plain
-    kernel.run(CROWD)
+    tracking = time_in_hooks(kernel) - plain
+    kernel.run(MILLION_OBJECTS)
     crowd = max(timed(kernel, "%gpumem") for _ in range(3))
     kernel.stop()
     return statistics.median(first), statistics.median(again), tracking, crowd
@@ -86,7 +86,7 @@ def main():
         lab.register("ml", env.python)
         try:
             for name, model in MODELS.items():
-                first, again, tracking, crowd = (1000 * it for it in measure(lab, model, options.rounds))
+                first, again, tracking, crowd = (1000 * seconds for seconds in measure(lab, model, options.rounds))
                 print(f"{name:20}{first:10.0f}{again:10.0f}{tracking:10.2f}{crowd:20.0f}", flush=True)
         finally:
             lab.close()

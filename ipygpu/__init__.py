@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from ipygpu.doctor.report import FrameworkStatus, Report
     from ipygpu.doctor.survey import KernelSurvey
     from ipygpu.findings import Finding, Fix
-    from ipygpu.gpumem.ledger import MemoryLedger
-    from ipygpu.gpumem.report import MemoryReport
+    from ipygpu.gpumem.report.result import MemoryReport
+    from ipygpu.gpumem.tracking.ledger import MemoryLedger
     from ipygpu.monitor.panel import Panel
     from ipygpu.profiling.result import Profile
 
@@ -63,8 +63,8 @@ _CLASSES = {
     "Fix": "findings",
     "FrameworkStatus": "doctor.report",
     "KernelSurvey": "doctor.survey",
-    "MemoryLedger": "gpumem.ledger",
-    "MemoryReport": "gpumem.report",
+    "MemoryLedger": "gpumem.tracking.ledger",
+    "MemoryReport": "gpumem.report.result",
     "Panel": "monitor.panel",
     "Profile": "profiling.result",
     "Repair": "doctor.repair.result",
@@ -144,9 +144,9 @@ def memory(*, free: bool = False, budget: float = DEFAULT_BUDGET) -> MemoryRepor
     It starts no framework, runs none of your code, and searches for at most `budget` seconds. `free` first
     releases tracebacks, cached outputs that hold tensors and the allocator's cache, but never a variable.
     """
-    from ipygpu.gpumem import looking
+    from ipygpu.gpumem.report import memory_report
 
-    return looking.look(looking.running_shell(), budget, free=free)
+    return memory_report(budget, free=free)
 
 
 def profile(

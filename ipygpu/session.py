@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ipygpu.doctor.diagnosis import Diagnosis
     from ipygpu.doctor.gather.shell import KeptAnswer
     from ipygpu.frameworks.base.history import History
-    from ipygpu.gpumem.tracking import _Tracker
+    from ipygpu.gpumem.tracking.tracker import Tracker
     from ipygpu.monitor.watcher import Watcher
     from ipygpu.profiling.record.capture import Capture
     from ipygpu.profiling.result import Profile
@@ -44,7 +44,7 @@ class Session:
         self.watcher: Watcher | None = None
 
         # For %gpumem.
-        self.tracker: _Tracker | None = None
+        self.tracker: Tracker | None = None
         self.failed_cells: weakref.WeakSet[ExecutionResult] = weakref.WeakSet()
         """A replaced traceback is part of a cycle, so it keeps its tensors until Python's next full collection."""
 

@@ -1,14 +1,11 @@
-"""What holds memory inside this kernel."""
+"""What holds memory inside this kernel.
 
-from __future__ import annotations
-
-import weakref
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from IPython.core.interactiveshell import ExecutionResult
+`tensors/` finds the tensors and names them, and `allocators` reads the frameworks' own figures. `state` joins both
+with the driver's readings. `report/` shows that state, `oom/` explains an out-of-memory error with it, and
+`tracking/` measures cells.
+"""
 
 DEFAULT_BUDGET = 1.0
-
-# A replaced traceback is part of a cycle, so it keeps its tensors until Python's next full collection.
-failed_cells: weakref.WeakSet[ExecutionResult] = weakref.WeakSet()
+"""Seconds for the search for tensors."""
+SCHEMA = 1
+"""The version of the JSON."""

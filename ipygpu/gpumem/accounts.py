@@ -1,4 +1,4 @@
-"""One account for each GPU, whose parts add up to its memory. Pure: the readings are passed in."""
+"""One account for each GPU, whose parts add up to its memory."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from ipygpu import frameworks
 from ipygpu.frameworks.base.memory import HOST, Pool
-from ipygpu.gpumem.frameworks import FRAMEWORKS
 from ipygpu.nvidia.nvml import Client, Gpu
 from ipygpu.nvidia.readings import Reading
-from ipygpu.system.processes import Identity
+from ipygpu.system.processes import Identity, display_name
 
 PartKind = Literal["tensors", "unnamed", "reserved", "overhead", "process", "unattributed", "free"]
-OWN: tuple[PartKind, ...] = ("tensors", "unnamed", "reserved", "overhead")
+KERNEL_PARTS: tuple[PartKind, ...] = ("tensors", "unnamed", "reserved", "overhead")
+"""The parts that belong to this process."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,13 @@ class Part:
 @dataclass(frozen=True)
 class Account:
     device: str | None
-    index: str | None
-    uuid: str | None
-    name: str | None
-    memory_used: int | None
-    memory_total: int | None
-    error: str | None
-    parts: tuple[Part, ...]
+    index: str | None = None
+    uuid: str | None = None
+    name: str | None = None
+    memory_used: int | None = None
+    memory_total: int | None = None
+    error: str | None = None
+    parts: tuple[Part, ...] = ()
 
     @property
     def title(self) -> str:
@@ -42,7 +43,11 @@ class Account:
 
     @property
     def is_ours(self) -> bool:
-        return any(part.kind in OWN for part in self.parts)
+        return any(part.kind in KERNEL_PARTS for part in self.parts)
+
+    @property
+    def kernel_total_is_exact(self) -> bool:
+        return all(part.bytes is not None for part in self.parts if part.kind in KERNEL_PARTS)
 
     def bytes_of(self, *kinds: PartKind) -> int:
         return sum(part.bytes or 0 for part in self.parts if part.kind in kinds)
@@ -51,74 +56,87 @@ class Account:
         """What a pool has reserved and is not using, and whether that is exact and not an upper bound."""
         if pool.reserved is not None:
             return pool.reserved - pool.in_use, True
-        own = [part.bytes for part in self.parts if part.kind == "reserved" and part.framework == pool.framework]
-        return own[0] if own and own[0] is not None else self.bytes_of("unattributed"), False
+        for part in self.parts:
+            if part.kind == "reserved" and part.framework == pool.framework and part.bytes is not None:
+                return part.bytes, False
+        return self.bytes_of("unattributed"), False
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"parts": [asdict(part) for part in self.parts]}
 
 
-def draw_up(
-    reading: Reading, uuids: Mapping[str, str], pools: Sequence[Pool], named: Mapping[str, int], pid: int
+def build_accounts(
+    reading: Reading, uuids: Mapping[str, str], pools: Sequence[Pool], tensor_bytes: Mapping[str, int], pid: int
 ) -> tuple[Account, ...]:
-    """`uuids` joins CUDA's devices to NVML's, and `named` is what the census found on each."""
-    in_use = sorted({*(pool.device for pool in pools), *named} - {HOST})
-    devices = {gpu.uuid: device for gpu in reading.gpus for device, it in uuids.items() if gpu.uuid.endswith(it)}
-    if len(reading.gpus) == 1 and not uuids and "cuda:0" in in_use:
-        devices = {reading.gpus[0].uuid: "cuda:0"}
-    pairs = [(gpu, devices.get(gpu.uuid)) for gpu in reading.gpus]
+    """`uuids` joins CUDA's devices to NVML's, and `tensor_bytes` is what the tensor scan found on each device."""
+    in_use = sorted({*(pool.device for pool in pools), *tensor_bytes} - {HOST})
+    allocator_parts: dict[str | None, list[Part]] = {}
+    for used in in_use:
+        on_device = [pool for pool in pools if pool.device == used]
+        allocator_parts[used] = list(_allocator_parts(on_device, tensor_bytes.get(used, 0)))
+
+    devices = _devices_by_uuid(reading.gpus, uuids, in_use)
     accounts = []
-    for gpu, device in [*pairs, *((None, device) for device in in_use if device not in devices.values())]:
-        here = [pool for pool in pools if pool.device == device]
-        parts = list(_allocators(here, named.get(device or "", 0)))
-        if gpu is None:
-            accounts.append(Account(device, None, None, None, None, None, None, tuple(parts)))
-        else:
-            parts = _with_processes(parts, gpu, reading.identities, pid)
-            figures = gpu.memory_used, gpu.memory_total, gpu.error
-            accounts.append(Account(device, gpu.index, gpu.uuid, gpu.name, *figures, _balanced(parts, gpu)))
-    return tuple(accounts)
+    for gpu in reading.gpus:
+        device = devices.get(gpu.uuid)
+        parts = _balanced(_with_processes(allocator_parts.get(device, []), gpu, reading.identities, pid), gpu)
+        accounts.append(
+            Account(device, gpu.index, gpu.uuid, gpu.name, gpu.memory_used, gpu.memory_total, gpu.error, parts)
+        )
+    unlisted = [device for device in in_use if device not in devices.values()]
+    return *accounts, *(Account(device, parts=tuple(allocator_parts[device])) for device in unlisted)
 
 
-def _allocators(pools: Sequence[Pool], named: int) -> Iterator[Part]:
-    in_use = sum(pool.in_use for pool in pools) if pools else named
-    if pools or named:
-        yield Part("tensors", "live tensors", min(named, in_use))
-    if in_use > named:
-        yield Part("unnamed", "in use, under no name (workspaces, library caches)", in_use - named)
+def _devices_by_uuid(gpus: Sequence[Gpu], uuids: Mapping[str, str], in_use: Sequence[str]) -> dict[str, str]:
+    if len(gpus) == 1 and not uuids and "cuda:0" in in_use:
+        return {gpus[0].uuid: "cuda:0"}
+    return {gpu.uuid: device for gpu in gpus for device, uuid in uuids.items() if gpu.uuid.endswith(uuid)}
+
+
+def _allocator_parts(pools: Sequence[Pool], tensor_bytes: int) -> Iterator[Part]:
+    in_use = sum(pool.in_use for pool in pools) if pools else tensor_bytes
+    if pools or tensor_bytes:
+        yield Part("tensors", "live tensors", min(tensor_bytes, in_use))
+    if in_use > tensor_bytes:
+        yield Part("unnamed", "in use, under no name (workspaces, library caches)", in_use - tensor_bytes)
     for pool in pools:
         unused = None if pool.reserved is None else max(0, pool.reserved - pool.in_use)
-        yield Part("reserved", f"reserved by {FRAMEWORKS[pool.framework].TITLE}, not in use", unused, pool.framework)
+        yield Part("reserved", f"reserved by {frameworks.title(pool.framework)}, not in use", unused, pool.framework)
 
 
-def _with_processes(own: list[Part], gpu: Gpu, identities: Mapping[int, Identity | None], pid: int) -> list[Part]:
+def _with_processes(
+    allocator_parts: list[Part], gpu: Gpu, identities: Mapping[int, Identity | None], pid: int
+) -> list[Part]:
     ours = [client for client in gpu.clients if client.pid == pid]
-    others = [client for client in gpu.clients if client.pid != pid]
-    if own and not ours:
+    if allocator_parts and not ours:
         # In a container the driver may give the host's PIDs. This kernel is then one of those that mean nothing here.
-        ours = [client for client in others if not (client.graphics_only or identities.get(client.pid))]
-        others = [client for client in others if client not in ours]
-    parts = list(own)
-    if own or ours:
-        whole = ours[0].memory_used if len(ours) == 1 else None
-        rest = None if whole is None else max(0, whole - sum(part.bytes or 0 for part in own))
-        silent = next((part for part in own if part.bytes is None), None)
-        if silent and rest is not None:
-            parts[parts.index(silent)] = replace(silent, name=f"{silent.name}, and the CUDA context", bytes=rest)
-        else:
-            parts.append(Part("overhead", "this kernel's CUDA context and overhead", rest))
-    for client in sorted(others, key=lambda it: -(it.memory_used or 0)):
+        ours = [client for client in gpu.clients if not (client.graphics_only or identities.get(client.pid))]
+    parts = []
+    if allocator_parts or ours:
+        parts = _with_overhead(allocator_parts, ours[0].memory_used if len(ours) == 1 else None)
+    others = [client for client in gpu.clients if client not in ours]
+    for client in sorted(others, key=lambda client: client.memory_used or 0, reverse=True):
         name = _process_name(client, identities.get(client.pid), pid)
         parts.append(Part("process", name, client.memory_used, pid=client.pid))
     return parts
 
 
+def _with_overhead(allocator_parts: list[Part], kernel_total: int | None) -> list[Part]:
+    """The rest of what the driver counts for this kernel is its context, and any reserve whose size is not reported."""
+    rest = None
+    if kernel_total is not None:
+        rest = max(0, kernel_total - sum(part.bytes or 0 for part in allocator_parts))
+    unsized = next((part for part in allocator_parts if part.bytes is None), None)
+    if unsized is None or rest is None:
+        return [*allocator_parts, Part("overhead", "this kernel's CUDA context and overhead", rest)]
+    sized = replace(unsized, name=f"{unsized.name}, and the CUDA context", bytes=rest)
+    return [sized if part is unsized else part for part in allocator_parts]
+
+
 def _process_name(client: Client, identity: Identity | None, pid: int) -> str:
-    if identity is None:
-        return f"{'desktop' if client.graphics_only else 'process'} {client.pid}"
-    if pid in identity.lineage:
+    if identity and pid in identity.lineage:  # its notebook is this one, so that name would say nothing
         return f"{identity.name} ({client.pid}, started by this kernel)"
-    return f"{identity.notebook or identity.name} ({', '.join(filter(None, [identity.user, str(client.pid)]))})"
+    return display_name(client.pid, identity, graphics_only=client.graphics_only)
 
 
 def _balanced(parts: Sequence[Part], gpu: Gpu) -> tuple[Part, ...]:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from IPython.core.error import UsageError
 
 from ipygpu.frameworks.base import history
-from ipygpu.gpumem import failed_cells
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
@@ -28,8 +27,6 @@ class ExtensionListener:
     def after_cell(self, result: ExecutionResult | None) -> None:
         history.observe()
         error = result.error_in_exec if result else None
-        if result and error is not None:
-            failed_cells.add(result)
         if self._wants_notes() and isinstance(error, Exception) and not isinstance(error, UsageError):
             with suppress(KeyboardInterrupt):  # the user would rather not wait for the note
                 self._show_note(error)
@@ -37,7 +34,15 @@ class ExtensionListener:
     def _show_note(self, error: Exception) -> None:
         from ipygpu.display import screen
         from ipygpu.doctor import error_notes
-        from ipygpu.gpumem import out_of_memory
+        from ipygpu.gpumem.oom import note as out_of_memory
 
-        if note := out_of_memory.explain(error, self._shell) or error_notes.explain(error):
-            screen.current().show(note)
+        memory_note = out_of_memory.explain(error, self._shell)
+        if memory_note is None:
+            page = error_notes.explain(error)
+        elif memory_note.is_disguised:
+            # Some frameworks keep a GPU full at all times, so a broken library is the better reason where there is one.
+            page = error_notes.explain(error) or memory_note.page
+        else:
+            page = memory_note.page
+        if page:
+            screen.current().show(page)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
@@ -15,9 +14,9 @@ from ipygpu.magics.common import Feature, parse, takes
 if TYPE_CHECKING:
     from ipygpu.display.screen import Notebook, Terminal
     from ipygpu.flags import Flags
-    from ipygpu.gpumem.cell import CellUsage
-    from ipygpu.gpumem.ledger import MemoryLedger
-    from ipygpu.gpumem.report import MemoryReport
+    from ipygpu.gpumem.report.result import MemoryReport
+    from ipygpu.gpumem.tracking.cell_usage import CellUsage
+    from ipygpu.gpumem.tracking.ledger import MemoryLedger
 
 _FLAGS: Flags = {
     "--free": {
@@ -26,7 +25,7 @@ _FLAGS: Flags = {
     },
     "--track": {
         "action": argparse.BooleanOptionalAction,
-        "help": "start a ledger of every cell, or show it if there is one; --no-track ends it",
+        "help": "record the memory of every cell, or show the record so far; --no-track ends it",
     },
     "--budget": {
         "type": float,
@@ -45,7 +44,7 @@ class MemoryMagics(Feature):
     def gpumem(self, line: str, cell: str | None = None) -> object:
         """Say what holds each GPU's memory, and which variables hold the tensors.
 
-        As `%%gpumem`, run the cell and give its change and its peak. Looking starts no framework, runs none of
+        As `%%gpumem`, run the cell and give its change and its peak. It starts no framework, runs none of
         your code and resets no counter. `--free` never deletes a variable.
         """
         __tracebackhide__ = True
@@ -53,29 +52,25 @@ class MemoryMagics(Feature):
         if cell is not None:
             return self._measure(cell, options)
         if options.track is None:
-            self._look(options)
+            self._report(options)
         elif options.free:
-            raise UsageError("Choose either --free or --track.")
+            raise UsageError("Use either --free or --track, not both.")
         else:
             self._track(options)
         return None
 
-    def close(self) -> None:
-        if tracking := sys.modules.get("ipygpu.gpumem.tracking"):
-            tracking.stop()
-
-    def _look(self, options: argparse.Namespace) -> None:
+    def _report(self, options: argparse.Namespace) -> None:
         with self.screen() as screen:
-            from ipygpu.gpumem import looking
+            from ipygpu.gpumem.report import memory_report
 
-            _present(looking.look(self.shell, options.budget, free=options.free), options, screen)
+            _present(memory_report(options.budget, free=options.free), options, screen)
 
     def _track(self, options: argparse.Namespace) -> None:
-        from ipygpu.gpumem import tracking
+        from ipygpu.gpumem.tracking import tracker
 
-        ledger = tracking.start(self.shell) if options.track else tracking.stop()
+        ledger = tracker.start(self.shell) if options.track else tracker.stop()
         if ledger is None:
-            raise UsageError("No ledger is being kept. %gpumem --track starts one.")
+            raise UsageError("Tracking is not on. Start it with %gpumem --track.")
         with self.screen() as screen:
             _present(ledger, options, screen)
         if ledger.cells and not options.json and hasattr(self.shell, "kernel"):
@@ -85,10 +80,10 @@ class MemoryMagics(Feature):
 
     def _measure(self, cell: str, options: argparse.Namespace) -> object:
         __tracebackhide__ = True
-        from ipygpu.gpumem.cell import Measurement
+        from ipygpu.gpumem.tracking.cell_usage import Measurement
 
         if options.free or options.track is not None:
-            raise UsageError("--free and --track go with %gpumem on a line of its own. The cell was not run.")
+            raise UsageError("--free and --track work only with %gpumem, not with %%gpumem. The cell was not run.")
         run = self.compile_body(cell)
         with self.screen() as screen:
             measurement = Measurement(self.shell, options.budget)

@@ -18,8 +18,13 @@ def chain(error: BaseException) -> list[BaseException]:
 
 
 def text_of(error: BaseException) -> str:
+    return "\n".join(filter(None, map(message_of, chain(error))))
+
+
+def message_of(error: BaseException) -> str:
+    """The text of this one error, without those behind it."""
     # The arguments, where they are text: a user's own __str__ may be slow, or fail.
-    arguments = (argument for link in chain(error) for argument in (*link.args, vars(link).get("_message")))
+    arguments = (*error.args, vars(error).get("_message"))
     return "\n".join(_shortened(argument) for argument in arguments if isinstance(argument, str))
 
 

@@ -30,6 +30,10 @@ def module_of(cls: type) -> str:
     return ""
 
 
+def full_name_of(cls: type) -> str:
+    return f"{module_of(cls)}.{name_of(cls)}"
+
+
 def is_a(value: object, cls: type) -> bool:
     """`isinstance` would ask the object for its `__class__`. `cls` is a built-in class."""
     return issubclass(type(value), cls)

@@ -22,8 +22,8 @@ LEAK = "history.append(torch.ones(4096, 4096))"
 
 @pytest.mark.parametrize("theme", THEMES if "IPYGPU_SCREENSHOTS" in os.environ else ["dark"])
 def test_the_report_the_ledger_and_the_note(lab, cpu_env, ui, theme):
-    holds = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
-    neighbour = lab.start(sys.executable, "-c", holds, JPY_SESSION_NAME="idle.ipynb")
+    opens_the_driver = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
+    neighbour = lab.start(sys.executable, "-c", opens_the_driver, JPY_SESSION_NAME="idle.ipynb")
     neighbour.stdout.readline()
     lab.register("ml", cpu_env.python)
     ui.page.set_viewport_size({"width": 1240, "height": 3700})

@@ -42,15 +42,15 @@ kept, deleted = make('kept'), make('deleted')
 
     found = holders(kernel)
     hidden = [f"Out[{shown}]", f"Out[{nested}]", "the last traceback", "an earlier traceback"]
-    assert {name: it["bytes"] for name, it in found.items()} == dict.fromkeys(["kept", *hidden], MIB)
+    assert {name: holder["bytes"] for name, holder in found.items()} == dict.fromkeys(["kept", *hidden], MIB)
     assert found["the last traceback"]["largest"][0]["name"] == "step().batch"
     assert found["an earlier traceback"]["cell"] == first
     assert len(alive(kernel)) == 5
 
     report = kernel.json("%gpumem --free --budget 30")
     assert alive(kernel) == ["kept"]
-    assert [it["released"] for it in report["freed"]["devices"]] == [4 * MIB]
-    assert [(it["name"], it["shared_with"]) for it in report["holders"]] == [("kept", [])]
+    assert [release["released"] for release in report["freed"]["devices"]] == [4 * MIB]
+    assert [(holder["name"], holder["shared_with"]) for holder in report["holders"]] == [("kept", [])]
     assert kernel.value(f"[Out, _{plain}]") == [{str(plain): [1, 2]}, [1, 2]]
 
     # Straight after the error, and straight after the output, IPython has one more reference to each.

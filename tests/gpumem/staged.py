@@ -3,9 +3,9 @@
 from collections import Counter
 
 from ipygpu.frameworks.base.memory import Pool, Setting
-from ipygpu.gpumem import accounts
-from ipygpu.gpumem.census import Census, Holder, Tensor
-from ipygpu.gpumem.scene import Scene
+from ipygpu.gpumem.accounts import build_accounts
+from ipygpu.gpumem.state import MemoryState
+from ipygpu.gpumem.tensors.tensor_scan import Holder, Tensor, TensorScan
 from ipygpu.nvidia.nvml import Client, Gpu
 from ipygpu.nvidia.readings import Reading
 from ipygpu.system.processes import Identity
@@ -35,10 +35,10 @@ def gpu(processes, used=None, total=16, index="0"):
     return Gpu(index, f"GPU-{index}{index}", "Staged GPU", gib(used), gib(total), clients=clients)
 
 
-def scene(*gpus, pools=(), holders=(), preallocating=None, uuids=None):
+def state(*gpus, pools=(), holders=(), preallocating=None, uuids=None):
     """Sizes are given in GiB."""
-    named = Counter()
-    for it in holders:
-        named[it.device] += it.bytes
-    drawn = accounts.draw_up(Reading(gpus, IDENTITIES), uuids or {}, pools, named, OURS)
-    return Scene(Census(tuple(holders), 1.0), drawn, tuple(pools), preallocating or {})
+    tensor_bytes = Counter()
+    for held in holders:
+        tensor_bytes[held.device] += held.bytes
+    accounts = build_accounts(Reading(gpus, IDENTITIES), uuids or {}, pools, tensor_bytes, OURS)
+    return MemoryState(TensorScan(tuple(holders), 1.0), accounts, tuple(pools), preallocating or {})

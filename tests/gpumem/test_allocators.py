@@ -7,7 +7,9 @@ from types import ModuleType
 import pytest
 
 from ipygpu.frameworks.base.memory import Block
-from ipygpu.gpumem import frameworks, meters, storage
+from ipygpu.gpumem import allocators
+from ipygpu.gpumem.tensors.storage import group_storages
+from ipygpu.gpumem.tracking.meters import UsageSampler
 from tests.gpumem.staged import gib, pool
 
 
@@ -22,29 +24,32 @@ def test_emptying_the_cache_makes_no_context_on_an_unused_gpu(monkeypatch, used,
         current.pop()
 
     def stats(index):
-        figures = {"all": dict.fromkeys(("current", "peak", "allocated"), 512 * (index in used))}
+        figures = {"all": dict.fromkeys(("current", "peak", "allocated"), 512 if index in used else 0)}
         return {"allocated_bytes": figures, "reserved_bytes": figures}
 
     cuda = ModuleType("torch.cuda")
     vars(cuda).update(_initialized=True, device=device, device_count=lambda: 2, memory_stats_as_nested_dict=stats)
     cuda.empty_cache = lambda: calls.append(current[-1])
     monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-    frameworks.FRAMEWORKS["torch"].empty_cache()
+    allocators.memory_of("torch").empty_cache()
     assert (calls, current) == (emptied_on, ["cuda:0"])
 
 
 @pytest.mark.parametrize(("device", "sizes"), [("mps:0", [4096, 4096]), ("cuda:0", [4096 + 64])])
 def test_handles_that_are_close_together_are_not_one_storage(device, sizes):
-    blocks = {n: [Block(device, 4096, (4096,), "uint8", at, at)] for n, at in enumerate([1000, 1000, 1064])}
-    assert [it.size for it in storage.group(blocks)] == sizes
+    blocks = {
+        number: [Block(device, 4096, (4096,), "uint8", address, address)]
+        for number, address in enumerate([1000, 1000, 1064])
+    }
+    assert [storage.size for storage in group_storages(blocks)] == sizes
 
 
 def test_a_peak_counter_that_the_cell_reset_is_still_used(monkeypatch):
     pools = [pool("torch", 1, peak=10)]
-    monkeypatch.setattr(frameworks, "pools", lambda: list(pools))
-    watch = meters.Watch()
-    watch.begin()
+    monkeypatch.setattr(allocators, "pools", lambda: list(pools))
+    sampler = UsageSampler()
+    sampler.begin()
     pools[0] = pool("torch", 1, peak=6)
-    usage = watch.finish()[0]
-    watch.close()
+    usage = sampler.finish()[0]
+    sampler.close()
     assert (usage.peak, usage.peak_is_sampled) == (gib(6), True)

@@ -4,8 +4,9 @@
 
 import pytest
 
-from ipygpu.gpumem import causes, messages
-from tests.gpumem.staged import GROWTH, NO_PREALLOCATION, NOTEBOOK, OURS, STRANGER, gib, gpu, holder, pool, scene
+from ipygpu.gpumem.oom.causes import find_cause
+from ipygpu.gpumem.oom.errors import read_message
+from tests.gpumem.staged import GROWTH, NO_PREALLOCATION, NOTEBOOK, OURS, STRANGER, gib, gpu, holder, pool, state
 
 
 def old_torch(asked, total, allocated, free, reserved, allowed=""):
@@ -51,24 +52,26 @@ ADDITION = "{{function_node __wrapped__AddV2_device_/job:localhost/replica:0/tas
 DST = "Failed copying input tensor from CPU:0 to GPU:0 in order to run _EagerConst: Dst tensor is not initialized."
 XLA = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 2147483648 bytes."
 CUBLAS = "CUDA error: CUBLAS_STATUS_{} when calling `cublasCreate(handle)`"
+CUPY = "Out of memory allocating {:,} bytes (allocated so far: {:,} bytes)."
+RAPIDS = "std::bad_alloc: out_of_memory: CUDA error (failed to allocate 8589934592 bytes) at: cuda_memory_resource.hpp"
 
-NOTHING = scene()
-NEIGHBOUR = scene(gpu({OURS: 5.4, NOTEBOOK: 10.5}), pools=[pool("torch", 3, reserved=4.9)])
-TENSORFLOW_FULL = scene(gpu({OURS: 15.5}), pools=[pool("tensorflow", 9, peak=14)], preallocating=GROWTH)
-TENSORFLOW_IDLE = scene(gpu({OURS: 15.5}), pools=[pool("tensorflow", 0.1)], preallocating=GROWTH)
+NOTHING = state()
+NEIGHBOUR = state(gpu({OURS: 5.4, NOTEBOOK: 10.5}), pools=[pool("torch", 3, reserved=4.9)])
+TENSORFLOW_FULL = state(gpu({OURS: 15.5}), pools=[pool("tensorflow", 9, peak=14)], preallocating=GROWTH)
+TENSORFLOW_IDLE = state(gpu({OURS: 15.5}), pools=[pool("tensorflow", 0.1)], preallocating=GROWTH)
 
 
 def torch_full(*holders):
-    return scene(gpu({OURS: 15.7}), pools=[pool("torch", 15, reserved=15.1)], holders=holders)
+    return state(gpu({OURS: 15.7}), pools=[pool("torch", 15, reserved=15.1)], holders=holders)
 
 
 def jax_at(peak):
-    return scene(gpu({OURS: 12.5}), pools=[pool("jax", 1, peak, 12, 12)], preallocating=NO_PREALLOCATION)
+    return state(gpu({OURS: 12.5}), pools=[pool("jax", 1, peak, 12, 12)], preallocating=NO_PREALLOCATION)
 
 
-def diagnose(text, where, raised_by=None):
-    failure = messages.read(text, raised_by)
-    return failure and causes.diagnose(failure, where)
+def diagnose(text, memory, package=None):
+    failure = read_message(text, package)
+    return failure and find_cause(failure, memory)
 
 
 CASES = {
@@ -84,42 +87,42 @@ CASES = {
     "new, unused but not enough": (new_torch("9.00 GiB", "0 bytes", "12.00 GiB", "3.00 GiB"), NOTHING, "gpu-too-small"),
     "new, crowded": (CROWDED, NEIGHBOUR, "other-process"),
     "new, crowded, no driver": (CROWDED, NOTHING, "other-process"),
-    "new, alone in a container": (FULL.replace(own("15.67 GiB"), "Process 300 has 15.67 GiB memory in use. "), scene(gpu({STRANGER: 15.67}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
-    "new, beside a desktop": (FULL, scene(gpu({OURS: 15.2, NOTEBOOK: 0.6}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
+    "new, alone in a container": (FULL.replace(own("15.67 GiB"), "Process 300 has 15.67 GiB memory in use. "), state(gpu({STRANGER: 15.67}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
+    "new, beside a desktop": (FULL, state(gpu({OURS: 15.2, NOTEBOOK: 0.6}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
     "a retry": (FULL, torch_full(holder("an earlier traceback", 7, "traceback")), "hidden-holders"),
     "an output": (FULL, torch_full(holder("Out[3]", 7, "output")), "hidden-holders"),
     "its own traceback": (FULL, torch_full(holder("the last traceback", 7, "traceback")), "gpu-too-small"),
     "outputs in RAM": (FULL, torch_full(holder("Out[3]", 7, "output", "host")), "gpu-too-small"),
-    "beside TensorFlow": (new_torch("1.00 GiB", "90.00 MiB", "200.00 MiB", "0 bytes", own("15.60 GiB")), scene(gpu({OURS: 15.6}), pools=[pool("tensorflow", 0.1), pool("torch", 0.2, reserved=0.2)], preallocating=GROWTH), "preallocation"),
+    "beside TensorFlow": (new_torch("1.00 GiB", "90.00 MiB", "200.00 MiB", "0 bytes", own("15.60 GiB")), state(gpu({OURS: 15.6}), pools=[pool("tensorflow", 0.1), pool("torch", 0.2, reserved=0.2)], preallocating=GROWTH), "preallocation"),
     "asynchronous allocator": (ASYNC, NOTHING, "gpu-too-small"),
-    "no room for a context": ("CUDA error: out of memory\nCUDA kernel errors might be", scene(gpu({NOTEBOOK: 15.8})), "other-process"),
-    "no room, no process listed": ("CUDA error: out of memory", scene(gpu({}, used=15.8)), "other-process"),
+    "no room for a context": ("CUDA error: out of memory\nCUDA kernel errors might be", state(gpu({NOTEBOOK: 15.8})), "other-process"),
+    "no room, no process listed": ("CUDA error: out of memory", state(gpu({}, used=15.8)), "other-process"),
     "TensorFlow, full": (TENSORFLOW, TENSORFLOW_FULL, "gpu-too-small"),
     "TensorFlow, no size": (ADDITION, TENSORFLOW_FULL, "gpu-too-small"),
-    "TensorFlow, fragmented": (TENSORFLOW, scene(gpu({OURS: 15.5}), pools=[pool("tensorflow", 6, peak=9)]), "fragmentation"),
-    "TensorFlow, second to start": (TENSORFLOW, scene(gpu({OURS: 0.9, NOTEBOOK: 15}), pools=[pool("tensorflow", 0.2)], preallocating=GROWTH), "other-process"),
+    "TensorFlow, fragmented": (TENSORFLOW, state(gpu({OURS: 15.5}), pools=[pool("tensorflow", 6, peak=9)]), "fragmentation"),
+    "TensorFlow, second to start": (TENSORFLOW, state(gpu({OURS: 0.9, NOTEBOOK: 15}), pools=[pool("tensorflow", 0.2)], preallocating=GROWTH), "other-process"),
     "TensorFlow, no figures": (TENSORFLOW, NOTHING, "out-of-memory"),
     "TensorFlow, pinned RAM": (TENSORFLOW.replace("GPU_0_bfc", "gpu_host_bfc"), TENSORFLOW_FULL, "host-memory-exhausted"),
     "TensorFlow, disguised": (DST, TENSORFLOW_FULL, "gpu-too-small"),
-    "TensorFlow, a whole data set": (DST, scene(gpu({OURS: 2}), pools=[pool("tensorflow", 1)]), "gpu-too-small"),
-    "TensorFlow, on no GPU here": (DST, scene(gpu({})), None),
-    "TensorFlow, capped": (TENSORFLOW, scene(gpu({OURS: 4.5}), pools=[pool("tensorflow", 3, limit=4)]), "allocator-limit"),
+    "TensorFlow, a whole data set": (DST, state(gpu({OURS: 2}), pools=[pool("tensorflow", 1)]), "gpu-too-small"),
+    "TensorFlow, on no GPU here": (DST, state(gpu({})), None),
+    "TensorFlow, capped": (TENSORFLOW, state(gpu({OURS: 4.5}), pools=[pool("tensorflow", 3, limit=4)]), "allocator-limit"),
     "cuDNN beside a reserve": ("Failed to get convolution algorithm. This is probably because", TENSORFLOW_IDLE, "preallocation"),
     "JAX, at its 75%": (XLA, jax_at(11), "allocator-limit"),
-    "JAX, a retry": (XLA, scene(gpu({OURS: 12.5}), pools=[pool("jax", 11, 11, 12, 12)], holders=[holder("an earlier traceback", 10, "traceback")]), "hidden-holders"),
+    "JAX, a retry": (XLA, state(gpu({OURS: 12.5}), pools=[pool("jax", 11, 11, 12, 12)], holders=[holder("an earlier traceback", 10, "traceback")]), "hidden-holders"),
     "JAX, past any limit": (XLA.replace("2147483648 bytes", "8.71GiB"), jax_at(11), "gpu-too-small"),
     "JAX, fragmented": ("RESOURCE_EXHAUSTED: Failed to allocate request for 2.99GiB (3206250496B) on device ordinal 0", jax_at(6), "fragmentation"),
     "cuBLAS, crowded": (CUBLAS.format("NOT_INITIALIZED"), NEIGHBOUR, "other-process"),
-    "cuBLAS, beside the cache": (CUBLAS.format("ALLOC_FAILED"), scene(gpu({OURS: 15.9}), pools=[pool("torch", 4, reserved=15)]), "reserve-unused"),
-    "cuBLAS, with room": (CUBLAS.format("NOT_INITIALIZED"), scene(gpu({OURS: 2}), pools=[pool("torch", 1, reserved=1)]), None),
+    "cuBLAS, beside the cache": (CUBLAS.format("ALLOC_FAILED"), state(gpu({OURS: 15.9}), pools=[pool("torch", 4, reserved=15)]), "reserve-unused"),
+    "cuBLAS, with room": (CUBLAS.format("NOT_INITIALIZED"), state(gpu({OURS: 2}), pools=[pool("torch", 1, reserved=1)]), None),
     "cuBLAS, no driver": (CUBLAS.format("NOT_INITIALIZED"), NOTHING, None),
-    "cuBLAS, some other GPU is full": (CUBLAS.format("NOT_INITIALIZED"), scene(gpu({}), gpu({NOTEBOOK: 15.9}, index="1")), None),
+    "cuBLAS, some other GPU is full": (CUBLAS.format("NOT_INITIALIZED"), state(gpu({}), gpu({NOTEBOOK: 15.9}, index="1")), None),
     "TensorFlow, no size, in a graph": ("Graph execution error:\n\nfailed to allocate memory\n\t [[{{node mul_89}}]]", TENSORFLOW_FULL, "gpu-too-small"),
     "asynchronous allocator, cut off": ("Allocation on device ", torch_full(), "gpu-too-small"),
     "new, crowded, on WSL": (new_torch("1.00 GiB", "0 bytes", "3.00 GiB", "0 bytes", own("17179869184.00 GiB")), NOTHING, "other-process"),
     "new, capped by its reserve": (new_torch("256.00 MiB", "4.00 GiB", "5.60 GiB", "300.00 MiB", own("6.20 GiB") + "6.00 GiB allowed; "), NOTHING, "allocator-limit"),
     "new, capped and fragmented": (new_torch("1.00 GiB", "4.00 GiB", "3.00 GiB", "2.90 GiB", own("6.20 GiB") + "6.00 GiB allowed; "), NOTHING, "fragmentation"),
-    "refused with room to spare": ("CUDA error: out of memory", scene(gpu({OURS: 2, NOTEBOOK: 3}), pools=[pool("torch", 1, reserved=1)]), "out-of-memory"),
+    "refused with room to spare": ("CUDA error: out of memory", state(gpu({OURS: 2, NOTEBOOK: 3}), pools=[pool("torch", 1, reserved=1)]), "out-of-memory"),
     "no convolution algorithm": ("No algorithm worked!  Error messages:", TENSORFLOW_IDLE, "preallocation"),
     "no BLAS": ("No BLAS support in stream.", TENSORFLOW_IDLE, "preallocation"),
     "no BLAS, from XLA": ("INTERNAL: Failed to initialize BLAS support", TENSORFLOW_IDLE, "preallocation"),
@@ -127,24 +130,63 @@ CASES = {
     "some other library": ("failed to allocate memory for the image", NEIGHBOUR, None),
     "XLA on the CPU": ("Out of memory while trying to allocate 64.00TiB with allocator cpu on device 0.", TENSORFLOW_FULL, "host-memory-exhausted"),
     "XLA, with its allocator named": ("Out of memory while trying to allocate 2.00GiB with allocator GPU_0_bfc on device 0.", jax_at(11), "allocator-limit"),
+    "CuPy, full": (CUPY.format(gib(2), gib(15)), state(gpu({OURS: 15.5})), "gpu-too-small"),
+    "CuPy, one large array": (CUPY.format(gib(12), gib(5)), state(gpu({OURS: 5.5})), "gpu-too-small"),
+    "CuPy, crowded": (CUPY.format(gib(2), gib(1)), state(gpu({}, used=15.5)), "other-process"),
+    "CuPy, capped": (CUPY.format(gib(2), gib(3)).replace(")", ", limit set to: 4,294,967,296 bytes)"), state(gpu({OURS: 3.5})), "allocator-limit"),
+    "RAPIDS, beside JAX": (RAPIDS, jax_at(1), "preallocation"),
     "a quota": ("RESOURCE_EXHAUSTED: Quota exceeded", NEIGHBOUR, None),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_cause(name):
-    text, where, code = CASES[name]
-    finding = diagnose(text, where)
+    text, memory, code = CASES[name]
+    finding = diagnose(text, memory)
     assert (finding and finding.code) == code
 
 
 def test_the_figures_are_read():
-    failure = messages.read(CROWDED)
+    failure = read_message(CROWDED)
     assert (failure.device, failure.asked, failure.free, failure.in_use) == ("cuda:0", gib(1), 50 * 2**20, gib(3))
     assert [failure.reserved, failure.own, failure.total] == pytest.approx([gib(4.9), gib(5.4), gib(15.77)])
-    assert messages.read(TENSORFLOW).asked == messages.read(XLA).asked == gib(2)
-    assert messages.read(TENSORFLOW.replace("float", "bfloat16")).asked == gib(1)
-    assert messages.read(XLA, "tensorflow").framework == "tensorflow"
+    assert read_message(TENSORFLOW).asked == read_message(XLA).asked == gib(2)
+    assert read_message(TENSORFLOW.replace("float", "bfloat16")).asked == gib(1)
+    assert read_message(XLA, "tensorflow").framework == "tensorflow"
+
+
+@pytest.mark.parametrize(
+    ("text", "package", "title"),
+    [
+        (CUPY.format(512, gib(3)), "cupy", "CuPy"),
+        (CUPY.format(512, gib(3)), None, "CuPy"),
+        ("cudaErrorMemoryAllocation: out of memory", "cupy_backends", "CuPy"),
+        ("Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY", "numba", "Numba"),
+        (RAPIDS, None, "RAPIDS"),
+        ("CUDA failure 2: out of memory ; GPU=0", "onnxruntime", "ONNX Runtime"),
+        ("CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED ; GPU=0", None, "CUDA"),
+        ("CUDA error: out of memory", "some_library", "CUDA"),
+    ],
+)
+@pytest.mark.parametrize("bystander", ["jax", "tensorflow", "torch"])
+def test_another_librarys_error_is_not_put_down_to_a_framework(text, package, title, bystander):
+    finding = diagnose(text, state(gpu({OURS: 15.9}), pools=[pool(bystander, 1, reserved=12)]), package)
+    assert (finding.code, finding.framework) == ("reserve-unused", None)
+    assert f"{title} can't use that memory" in finding.title
+
+
+@pytest.mark.parametrize(
+    ("text", "running", "framework"),
+    [
+        ("CUDA error: out of memory", "torch", "torch"),
+        ("CUDA error: out of memory", "jax", None),
+        (XLA, "jax", "jax"),
+        (XLA, "tensorflow", "tensorflow"),
+        (XLA, "torch", None),
+    ],
+)
+def test_shared_words_go_only_to_a_running_framework_that_uses_them(text, running, framework):
+    assert diagnose(text, state(gpu({OURS: 15.9}), pools=[pool(running, 15, reserved=15)])).framework == framework
 
 
 def test_the_other_notebook_is_named():

@@ -82,11 +82,11 @@ def start(tmp_path):
 
 
 def account(report):
-    return next(it for it in report["devices"] if it["device"] == "cuda:0")
+    return next(device for device in report["devices"] if device["device"] == "cuda:0")
 
 
 def part(report, *kinds):
-    return sum(it["bytes"] or 0 for it in account(report)["parts"] if it["kind"] in kinds)
+    return sum(part["bytes"] or 0 for part in account(report)["parts"] if part["kind"] in kinds)
 
 
 @every_framework
@@ -94,26 +94,28 @@ def test_a_known_allocation_is_named_and_the_account_adds_up(start, framework):
     kernel = start(framework)
     kernel.run("x = make(256); both = [x, x]")
     report = kernel.json("%gpumem")
-    assert [(it["name"], it["device"], it["bytes"]) for it in report["holders"]] == [("x", "cuda:0", 256 * MIB)]
+    assert [(holder["name"], holder["device"], holder["bytes"]) for holder in report["holders"]] == [
+        ("x", "cuda:0", 256 * MIB)
+    ]
     assert part(report, "tensors") == 256 * MIB
     assert part(report, "tensors", "unnamed") == kernel.value(CALLS[framework].in_use)
     assert account(report)["uuid"]
-    assert sum(it["bytes"] or 0 for it in account(report)["parts"]) == account(report)["memory_total"]
+    assert sum(part["bytes"] or 0 for part in account(report)["parts"]) == account(report)["memory_total"]
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "jax"])
 def test_preallocation_is_reported_and_the_advised_setting_ends_it(start, framework):
     kernel = start(framework)
     kernel.run("x = make(1)")
-    greedy = kernel.json("%gpumem")
+    preallocating = kernel.json("%gpumem")
     kernel.stop()
     ((variable, value),) = CALLS[framework].growth.items()
-    assert [it["fix"]["commands"] for it in greedy["findings"]] == [[f"%env {variable}={value}"]]
+    assert [finding["fix"]["commands"] for finding in preallocating["findings"]] == [[f"%env {variable}={value}"]]
     kernel = start(framework, **{variable: value})
     kernel.run("x = make(1)")
-    modest = kernel.json("%gpumem")
-    assert modest["findings"] == []
-    assert part(modest, "free") - part(greedy, "free") > account(greedy)["memory_total"] // 4
+    growing = kernel.json("%gpumem")
+    assert growing["findings"] == []
+    assert part(growing, "free") - part(preallocating, "free") > account(preallocating)["memory_total"] // 4
 
 
 @every_framework
@@ -123,7 +125,7 @@ def test_a_cells_peak_comes_from_the_allocator_and_its_counter_is_left_alone(sta
 
     def measure(code):
         usages = json.loads(kernel.run(f"%%gpumem --json\n{code}").stream("stdout"))["usage"]
-        return next(it for it in usages if it["framework"] == framework)
+        return next(usage for usage in usages if usage["framework"] == framework)
 
     high = measure("make(512); kept = make(64)")
     peak = kernel.value(CALLS[framework].peak)
@@ -137,7 +139,9 @@ def test_a_cells_peak_comes_from_the_allocator_and_its_counter_is_left_alone(sta
 def test_free_releases_an_output_and_says_what_the_driver_got(start, framework):
     kernel = start(framework)
     kernel.run("make(256)")
-    release = next(it for it in kernel.json("%gpumem --free")["freed"]["devices"] if it["device"] == "cuda:0")
+    release = next(
+        release for release in kernel.json("%gpumem --free")["freed"]["devices"] if release["device"] == "cuda:0"
+    )
     assert release["released"] == pytest.approx(256 * MIB, abs=SLACK)
     if framework == "torch":
         assert release["returned"] >= 256 * MIB
@@ -164,7 +168,7 @@ def fill():
     kernel.run("x = make(1024)")
 
 
-def test_looking_starts_no_context(start):
+def test_the_report_starts_no_context(start):
     kernel = start("torch")
     kernel.run("%gpumem --free")
     kernel.run("%%gpumem\npass")

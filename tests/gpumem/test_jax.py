@@ -8,7 +8,7 @@ pytestmark = pytest.mark.frameworks
 IMPORTS = "import jax, jax.numpy as jnp"
 
 
-def test_looking_does_not_start_a_backend(kernel):
+def test_the_report_does_not_start_a_backend(kernel):
     kernel.run("%gpumem --free")
     kernel.run("%%gpumem\npass")
     assert kernel.value("list(jax._src.xla_bridge._backends)") == []
@@ -25,7 +25,7 @@ gone.delete()
 """)
     found = holders(kernel)
     assert kernel.value("same is x") is False
-    assert {name: it["bytes"] for name, it in found.items()} == {"x": MIB, "params": 200, "key": 8}
+    assert {name: holder["bytes"] for name, holder in found.items()} == {"x": MIB, "params": 200, "key": 8}
     assert [found["params"]["largest"][0][key] for key in ("name", "shape", "dtype")] == [
         "params['dense']['kernel']",
         [10, 10],

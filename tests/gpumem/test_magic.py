@@ -7,11 +7,12 @@ import psutil
 import pytest
 
 from tests.gpumem.checks import MIB
-from tests.gpumem.test_causes import CROWDED, CUBLAS, SMALL_CARD
+from tests.gpumem.test_causes import CROWDED, CUBLAS, CUPY, SMALL_CARD
 from tests.support.envs import Env
 from tests.support.servers import Scenario
 
 FILL = "b'x' * 2**26"  # above the size at which malloc keeps freed memory
+SAMPLER_THREADS = "[thread.name for thread in __import__('threading').enumerate() if thread.name == 'ipygpu-peak']"
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +55,13 @@ def test_it_shows_one_output_and_loads_no_cuda(kernel, scenario, neighbour):
     assert (len(cell.displays), cell.of("execute_result", "stream")) == (1, [])
     assert "&lt;i&gt;dle.ipynb" in cell.displays[0]["text/html"]
     (device,) = kernel.json("%gpumem")["devices"]
-    assert [(it["kind"], it["bytes"] // MIB, it["pid"]) for it in device["parts"]] == [
+    assert [(part["kind"], part["bytes"] // MIB, part["pid"]) for part in device["parts"]] == [
         ("overhead", 300, None),
         ("process", 8192, neighbour),
         ("unattributed", 508, None),
         ("free", 7384, None),
     ]
-    assert not [it.path for it in psutil.Process(kernel.pid).memory_maps() if "libcuda" in it.path]
+    assert not [mapping.path for mapping in psutil.Process(kernel.pid).memory_maps() if "libcuda" in mapping.path]
     (result,) = kernel.run("import ipygpu; ipygpu.memory()").of("execute_result")
     assert result["data"] == cell.displays[0]
 
@@ -70,9 +71,9 @@ def test_cudas_order_is_asked_of_cuda_once_it_has_started(lab, make_env):
         make_env("ml", tensorflow=False).with_ipygpu(), STANDIN="count=3", CUDA_VISIBLE_DEVICES="2,0"
     )
     kernel.run("import ctypes; cuda = ctypes.CDLL('libcuda.so.1')")
-    assert [it["device"] for it in kernel.json("%gpumem")["devices"]] == [None, None, None]
+    assert [device["device"] for device in kernel.json("%gpumem")["devices"]] == [None, None, None]
     kernel.run("cuda.cuInit(0)")
-    assert [it["device"] for it in kernel.json("%gpumem")["devices"]] == ["cuda:1", None, "cuda:0"]
+    assert [device["device"] for device in kernel.json("%gpumem")["devices"]] == ["cuda:1", None, "cuda:0"]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ made = len(calls)
 del traps, bare, Trap, crowd
 """)
     assert kernel.value("[made, whole.unfinished, 'crowd' in partial.unfinished]") == [0, [], True]
-    assert "used up its 0.2 s before it was through" in kernel.value("repr(partial)")
+    assert "used up its 0.2 s before it had finished with" in kernel.value("repr(partial)")
     assert kernel.value("__import__('gc').isenabled()")
 
 
@@ -187,7 +188,7 @@ def test_a_measured_cell_still_gives_its_value_and_its_error(kernel):
     failed = kernel.run("%%gpumem\nanswer / 0", ok=False)
     assert failed.reply["ename"] == "ZeroDivisionError"
     assert "This cell" in failed.text
-    assert kernel.value("[it for it in map(str, __import__('threading').enumerate()) if 'ipygpu-peak' in it]") == []
+    assert kernel.value(SAMPLER_THREADS) == []
 
 
 def test_the_ledger_points_out_the_cell_that_grows_and_no_other(kernel):
@@ -208,7 +209,7 @@ def test_the_ledger_points_out_the_cell_that_grows_and_no_other(kernel):
     (finding,) = ledger["findings"]
     assert finding["evidence"][0] == f"code: {leak}"
     assert "keeps about 64 MiB more each time" in finding["title"]
-    assert [it["code"] for it in kernel.json("%gpumem")["findings"]] == ["cell-grows"]
+    assert [finding["code"] for finding in kernel.json("%gpumem")["findings"]] == ["cell-grows"]
     table, chart = kernel.run("%gpumem --no-track").displays
     assert "<b>" not in json.dumps(chart)
     assert "# &lt;b&gt;" in table["text/html"]
@@ -220,14 +221,19 @@ def test_unloading_ends_the_tracking(kernel):
     count = "sum(map(len, get_ipython().events.callbacks.values()))"
     before = kernel.value(count)
     kernel.run("%gpumem --track")
-    assert kernel.value(count) == before + 2
+    assert len(kernel.value(SAMPLER_THREADS)) == 1
     kernel.run("%reload_ext ipygpu")
+    assert kernel.value(SAMPLER_THREADS) == []
+    assert kernel.value("__import__('ipygpu').memory().ledger") is None
     assert kernel.value(count) == before
+    kernel.run("%gpumem --track")
+    kernel.run("%unload_ext ipygpu")
+    assert kernel.value(count) == before - 2
 
 
 def test_the_note_for_a_small_fragmented_card(kernel):
     cell = kernel.run(f"raise RuntimeError({SMALL_CARD!r})", ok=False)
-    assert [it["msg_type"] for it in cell.messages if it["msg_type"] in ("error", "display_data")] == [
+    assert [message["msg_type"] for message in cell.messages if message["msg_type"] in ("error", "display_data")] == [
         "error",
         "display_data",
     ]
@@ -263,6 +269,34 @@ def test_a_disguise_counts_only_on_a_full_gpu(kernel, scenario, neighbour):
     assert kernel.run(code, ok=False).displays == []
     scenario.set(f"used_mib=16300;procs={neighbour}:16000")
     assert "on a full GPU usually means that memory ran out" in kernel.run(code, ok=False).text
+
+
+@pytest.mark.parametrize("asked", [512, 2**30])
+def test_cupys_error_is_cupys_even_when_a_frameworks_error_came_first(kernel, scenario, asked):
+    """The class has the module, the base and the arguments of CuPy 14's."""
+    scenario.set("used_mib=16300;procs=self:16300")
+    code = f"""
+JaxError = type('JaxRuntimeError', (RuntimeError,), {{'__module__': 'jax.errors'}})
+CupyError = type('OutOfMemoryError', (MemoryError,), {{'__module__': 'cupy.cuda.memory'}})
+try:
+    raise JaxError('UNIMPLEMENTED')
+except JaxError:
+    raise CupyError({CUPY.format(asked, 15 * 2**30)!r})
+"""
+    (display,) = kernel.run(code, ok=False).displays
+    note = " ".join(display["text/plain"].split())
+    assert "[gpu-too-small]" in note
+    assert "CuPy 15.00 GiB allocated" in note
+    assert "JAX" not in note
+
+
+def test_an_ordinary_error_imports_only_what_reads_its_message(lab, make_env):
+    kernel = lab.kernel_in(make_env("ml", tensorflow=False).with_ipygpu())
+    assert kernel.run("raise ValueError('no')", ok=False).displays == []
+    loaded = kernel.value("[name for name in list(__import__('sys').modules) if name.startswith('ipygpu')]")
+    assert "ipygpu.gpumem.oom.errors" in loaded
+    heavy = ("ipygpu.facts", "ipygpu.doctor.diagnosis", "ipygpu.doctor.rules", "ipygpu.gpumem.tensors", "ipygpu.nvidia")
+    assert [name for name in loaded if name.startswith(heavy)] == []
 
 
 def test_a_missing_library_outranks_a_full_gpu(lab, env):

@@ -8,15 +8,15 @@ pytestmark = pytest.mark.frameworks
 IMPORTS = "import tensorflow as tf, keras, numpy as np"
 
 
-def test_looking_does_not_start_it_and_the_setting_is_late_only_once_it_has(kernel):
-    ask = "(lambda it: it and [it.is_late, it.was_missed])(ours.preallocation())"
+def test_the_report_does_not_start_it_and_the_setting_is_late_only_once_it_has(kernel):
+    ask = "(lambda setting: setting and [setting.is_late, setting.was_missed])(ours.TensorFlowMemory().preallocation())"
     kernel.run("from ipygpu.frameworks.tensorflow import memory as ours; from tensorflow.python.eager import context")
-    kernel.run("from ipygpu.gpumem import scene; __import__('jax');")
+    kernel.run("from ipygpu.gpumem.state import gather_state; __import__('jax');")
     kernel.run("%gpumem --free")
     kernel.run("%%gpumem\npass")
     assert kernel.value("context.context()._initialized") is False
     assert kernel.value(ask) == [False, False]
-    assert kernel.value("list(scene.gather(get_ipython(), 1).preallocating)") == ["tensorflow"]
+    assert kernel.value("list(gather_state(get_ipython(), 1).preallocating)") == ["tensorflow"]
     kernel.run("%env TF_FORCE_GPU_ALLOW_GROWTH=true")
     assert kernel.value(ask) is None
     kernel.run("%env TF_FORCE_GPU_ALLOW_GROWTH=")
@@ -38,7 +38,7 @@ ragged = tf.RaggedTensor.from_row_splits(tf.random.normal([10], dtype=tf.bfloat1
 growing = tf.Variable(tf.random.normal([7]), shape=tf.TensorShape(None))
 """)
     found = holders(kernel)
-    assert {name: it["bytes"] for name, it in found.items()} == {
+    assert {name: holder["bytes"] for name, holder in found.items()} == {
         "x": MIB,
         "weight": 4000,
         "flags": 300,
@@ -74,14 +74,14 @@ def test_a_trained_keras_model_has_weights_and_optimizer_state(kernel):
 model = keras.Sequential([keras.Input([100]), keras.layers.Dense(50, name='wide'), keras.layers.Dense(1)], name='net')
 model.compile('adam', 'mse')
 model.fit(np.ones([4, 100]), np.ones([4, 1]), verbose=0)
-total = lambda variables: sum(it.numpy().nbytes for it in variables)
+total = lambda variables: sum(variable.numpy().nbytes for variable in variables)
 """)
     (model,) = holders(kernel).values()
     assert model["roles"] == {
         "optimizer state": kernel.value("total(model.optimizer.variables)"),
         "weights": kernel.value("total(model.variables + model.metrics_variables)"),
     }
-    assert next(it["name"] for it in model["largest"] if it["role"] == "weights") == "net/wide/kernel"
+    assert next(tensor["name"] for tensor in model["largest"] if tensor["role"] == "weights") == "net/wide/kernel"
 
 
 def test_free(kernel):
@@ -124,6 +124,6 @@ staged.set_visible_devices(gpus[1:], 'GPU')
 staged.set_logical_device_configuration(gpus[1], [context.LogicalDeviceConfiguration(100)] * 2)
 with mock.patch.object(context, '_context', staged):
     devices = [ours._device(f'/job:localhost/replica:0/task:0/device:GPU:{index}') for index in range(3)]
-    setting = ours.preallocation()
+    setting = ours.TensorFlowMemory().preallocation()
 """)
     assert kernel.value("[devices, setting]") == [["cuda:1", "cuda:1", "cuda:2"], None]

@@ -24,10 +24,10 @@ whole, tail = torch.from_numpy(array), torch.from_numpy(array[50:])
 """)
     found = holders(kernel)
     expected = {"x": MIB, "head": 40_000, "sparse": 100 * (16 + 4), "whole": 400, "halves": 224, "wide": 4}
-    assert [(name, it["bytes"]) for name, it in found.items()] == list(expected.items())
+    assert [(name, holder["bytes"]) for name, holder in found.items()] == list(expected.items())
     assert found["x"]["shared_with"] == ["alias", "row", "flat", "halves"]
     assert found["head"]["largest"][0]["is_view"]
-    assert [(it["name"], it["shape"], it["dtype"]) for it in found["halves"]["largest"]] == [
+    assert [(tensor["name"], tensor["shape"], tensor["dtype"]) for tensor in found["halves"]["largest"]] == [
         ("halves['a'][0]", [100], "float16"),
         ("halves[7][1]", [3], "int64"),
     ]
@@ -47,11 +47,11 @@ model(torch.ones(1, 100)).sum().backward()
 optimizer.step()
 """)
     found, weights = holders(kernel), 4 * (100 * 200 + 200 * 10)
-    assert {name: it["roles"] for name, it in found.items()} == {
+    assert {name: holder["roles"] for name, holder in found.items()} == {
         "model": {"weights": weights, "gradients": weights},
         "optimizer": {"optimizer state": weights},
     }
-    assert [it["name"] for it in found["model"]["largest"][:2]] == ["model[0].weight", "model[0].weight.grad"]
+    assert [tensor["name"] for tensor in found["model"]["largest"][:2]] == ["model[0].weight", "model[0].weight.grad"]
     kernel.run("del model")
     assert holders(kernel)["optimizer"]["roles"] == dict.fromkeys(["weights", "gradients", "optimizer state"], weights)
 
@@ -61,7 +61,9 @@ def test_a_loaded_torchscript_model_is_found(kernel):
 torch.jit.script(nn.Sequential(nn.Linear(10, 10, bias=False))).save('scripted.pt')
 loaded = torch.jit.load('scripted.pt')
 """)
-    assert [(it["name"], it["bytes"]) for it in holders(kernel)["loaded"]["largest"]] == [("loaded[0].weight", 400)]
+    assert [(tensor["name"], tensor["bytes"]) for tensor in holders(kernel)["loaded"]["largest"]] == [
+        ("loaded[0].weight", 400)
+    ]
 
 
 def test_a_kept_loss_holds_its_graph_until_backward(kernel):
@@ -91,7 +93,7 @@ next(generator)
 pair = collections.namedtuple('Pair', 'left right')(0, new())
 queue, bound, late = collections.deque([0, new()]), functools.partial(print, new()), [0] * 5000 + [new()]
 """)
-    names = {name: it["largest"][0]["name"] for name, it in holders(kernel).items()}
+    names = {name: holder["largest"][0]["name"] for name, holder in holders(kernel).items()}
     assert names.pop("generator").startswith("generator")
     assert names == {
         "Cache": "Cache.shared",
@@ -105,7 +107,7 @@ queue, bound, late = collections.deque([0, new()]), functools.partial(print, new
     }
 
 
-def test_looking_runs_no_user_code_and_keeps_nothing(kernel):
+def test_the_report_runs_no_user_code_and_keeps_nothing(kernel):
     kernel.run("""
 calls = []
 class Loud(torch.Tensor):
@@ -119,7 +121,7 @@ class Key:
 class Net(nn.Linear):
     def parameters(self): calls.append('parameters')
 loud, keyed, net = torch.zeros(10).as_subclass(Loud), {Key(): torch.zeros(5)}, Net(2, 2, bias=False)
-with torch.autograd.graph.saved_tensors_hooks(lambda it: it, lambda it: calls.append('unpack')):
+with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: calls.append('unpack')):
     hooked = net.weight.sin()
 refs = {'loud': weakref.ref(loud), 'hooked': weakref.ref(hooked)}
 calls.clear()
@@ -128,7 +130,7 @@ del loud, hooked
 """)
     assert kernel.value("calls") == []
     assert alive(kernel) == []
-    found = kernel.value("{it.name: [it.bytes, it.largest[0].name] for it in report.holders}")
+    found = kernel.value("{holder.name: [holder.bytes, holder.largest[0].name] for holder in report.holders}")
     assert found == {
         "loud": [40, "loud"],
         "keyed": [20, "keyed[<Key>]"],
@@ -177,13 +179,13 @@ def test_a_million_objects_hide_neither_the_model_nor_the_output(kernel):
     kernel.run("crowd = [[index] for index in range(10**6)]; model = nn.Linear(10, 10, bias=False); torch.zeros(5)")
     report = kernel.json("%gpumem --budget 0.5")
     assert report["unfinished"] == ["crowd"]
-    assert [it["bytes"] for it in report["holders"]] == [400, 20]
+    assert [holder["bytes"] for holder in report["holders"]] == [400, 20]
 
 
 def test_a_cell_names_the_variables_that_it_changed(kernel):
     kernel.run("gone, history = torch.zeros(2**18), []")
     cell = kernel.run("%%gpumem --json\ndel gone\nhistory.append(torch.zeros(2**19))")
-    assert [(it["name"], it["change"]) for it in json.loads(cell.stream("stdout"))["holders"]] == [
+    assert [(holder["name"], holder["change"]) for holder in json.loads(cell.stream("stdout"))["holders"]] == [
         ("history", 2 * MIB),
         ("gone", -MIB),
     ]
@@ -194,7 +196,7 @@ def test_tracking_says_which_cell_made_a_variable(kernel):
     kernel.run("%gpumem --track")
     cell = kernel.run("after = torch.zeros(2)").reply["execution_count"]
     kernel.run("after += 1")
-    assert {name: it["cell"] for name, it in holders(kernel).items()} == {"after": cell, "before": None}
+    assert {name: holder["cell"] for name, holder in holders(kernel).items()} == {"after": cell, "before": None}
     kernel.run("%gpumem --no-track")
 
 

@@ -67,13 +67,13 @@ def memory(framework, device):
         "why_it_ran_out": None,
     }
     if device == "gpu":
-        from ipygpu.gpumem import out_of_memory
+        from ipygpu.gpumem.oom.note import explain
 
         try:
             framework.floats(2**19, 2**19)  # a terabyte, which is refused at once and so harms no neighbour
         except Exception as error:  # noqa: BLE001 - each framework has its own
-            note = out_of_memory.explain(error, None)
-            answer |= {"error": str(error)[:600], "why_it_ran_out": note and note.findings[0].code}
+            note = explain(error, None)
+            answer |= {"error": str(error)[:600], "why_it_ran_out": note and note.page.findings[0].code}
     return answer
 
 

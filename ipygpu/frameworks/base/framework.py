@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
 
 
@@ -32,7 +33,11 @@ class Framework:
         return ()
 
     def memory(self) -> Memory | None:
-        """For `%gpumem`, and the note after running out of memory."""
+        """For `%gpumem`."""
+        return None
+
+    def out_of_memory(self) -> OutOfMemoryReader | None:
+        """For the note after running out of memory. It is called after every failed cell, so it must import little."""
         return None
 
     def profiler(self) -> Profiler | None:

@@ -1,4 +1,4 @@
-"""What the frameworks' files hand to the rest. Every size is in bytes."""
+"""The capability behind `%gpumem`, and the figures that it gives. Every size is in bytes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,41 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-SCHEMA = 1
 MIB, GIB = 2**20, 2**30
 HOST = "host"
 """A device is this, `cuda:N` in CUDA's order, or a framework's own name for some other accelerator."""
+
+
+class Memory:
+    """A framework's tensors and its allocator. No method may import the framework or make it start."""
+
+    returns_memory = False
+    """Whether its allocator can give unused memory back to the driver."""
+    limit_counts_reserve = False
+    """Whether the allocator's limit applies to all that it has reserved, and not only to what is in use."""
+
+    def kind_of(self, cls: type, name: str) -> Kind | None:
+        """How to look into this very class, whose full name is given, if it is one of the framework's."""
+        return None
+
+    def pools(self) -> list[Pool]:
+        """Its allocator on each GPU where it has started. This is called often, also from another thread."""
+        return []
+
+    def empty_cache(self) -> None:
+        """Give the allocator's unused memory back to the driver."""
+
+    def preallocation(self) -> Setting | None:
+        """What would stop it from taking most of a GPU at once, if it does that or is going to."""
+        return None
+
+    def defragmentation(self, failure: Failure) -> Setting | None:
+        """What would help against fragmentation, unless that is in force already."""
+        return None
+
+    def higher_limit(self) -> Setting | str:
+        """How to let it use more of a GPU: a setting, or else a sentence."""
+        return "Raise the limit that was set on its memory pool."
 
 
 class Block(NamedTuple):
@@ -25,7 +56,7 @@ class Block(NamedTuple):
     is_view: bool = False
     """The block is larger than the shape needs."""
     locate: Callable[[], int | None] | None = None
-    """Finds the address, where that is too dear to do for every block."""
+    """Finds the address, where that is too slow to do for every block."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +72,11 @@ class Kind:
     """A name that says more than the path to the object does."""
 
 
-OPAQUE = Kind("container", parts=lambda _: ())
+def no_parts(value: object) -> Iterable[tuple[str, object]]:
+    return ()
+
+
+OPAQUE = Kind("container", parts=no_parts)
 """For a class that holds no tensor, and leads to a great many other objects."""
 
 
@@ -73,6 +108,7 @@ class Failure:
     """What an out-of-memory error says of itself."""
 
     framework: str | None = None
+    """The framework that raised it, where that is certain."""
     device: str | None = None
     asked: int | None = None
     total: int | None = None
@@ -83,7 +119,10 @@ class Failure:
     own: int | None = None
     """All that this process had on the GPU."""
     is_outside_pool: bool = False
-    """CUDA or one of its libraries asked, which can't use what an allocator has reserved."""
+    """The request went straight to CUDA, so it could not use what a framework's allocator has reserved."""
     disguise: str | None = None
-    """The words of an error that does not say so, and counts only if the GPU's state bears it out."""
-    is_old_format: bool = False
+    """The words of an error that does not mention memory. It counts only if the GPU's state bears it out."""
+    library: str | None = None
+    """The title of what raised it, where that is not a framework."""
+    suspects: tuple[str, ...] = ()
+    """The frameworks that use these words, where the error does not show who raised it."""

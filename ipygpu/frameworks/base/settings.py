@@ -1,4 +1,4 @@
-"""Helpers for the framework files."""
+"""The environment variables that a framework reads only once, so that changing them later has no effect."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ def value_in_force(framework: str, variable: str) -> str:
     return _read_by(framework).get(variable, os.environ.get(variable)) or ""
 
 
-def setting(framework: str, variable: str, value: str) -> Setting:
+def advised_setting(framework: str, variable: str, value: str) -> Setting:
+    """The setting, with whether it is too late to make it in this process."""
     is_late = variable in _read_by(framework)
-    return Setting(variable, value, is_late, is_late and os.environ.get(variable, "").lower() == value.lower())
+    is_set_now = os.environ.get(variable, "").lower() == value.lower()
+    return Setting(variable, value, is_late, was_missed=is_late and is_set_now)
 
 
 def _read_by(framework: str) -> dict[str, str | None]:

@@ -8,6 +8,7 @@ from ipygpu.frameworks.base.framework import Framework
 
 if TYPE_CHECKING:
     from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
 
 
@@ -21,6 +22,11 @@ class Jax(Framework):
         from ipygpu.frameworks.jax.memory import JaxMemory
 
         return JaxMemory()
+
+    def out_of_memory(self) -> OutOfMemoryReader:
+        from ipygpu.frameworks.base.xla_out_of_memory import XlaOutOfMemory
+
+        return XlaOutOfMemory()
 
     def profiler(self) -> Profiler:
         from ipygpu.frameworks.jax.profiler import JaxProfiler

@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 import re
 
-from ipygpu.frameworks.base.memory import OPAQUE, Kind
+from ipygpu.frameworks.base.memory import OPAQUE, Kind, Memory
 from ipygpu.system.introspection import attributes, is_empty
 
-_NAME = re.compile(r"(?:keras|tf_keras)\..*\.(\w+)")
+_CLASS_NAME = re.compile(r"(?:keras|tf_keras)\..*\.(\w+)")
 # Most of a layer's objects are under these, which lead to no tensor that its other attributes don't.
 _BOOKKEEPING = {
     "_build_shapes_dict",
@@ -29,9 +29,10 @@ _BOOKKEEPING = {
 }
 
 
-def kind_of(cls: type, name: str) -> Kind | None:
-    match = _NAME.fullmatch(name)
-    return _KINDS.get(match[1]) if match else None
+class KerasMemory(Memory):
+    def kind_of(self, cls: type, name: str) -> Kind | None:
+        match = _CLASS_NAME.fullmatch(name)
+        return _KINDS.get(match[1]) if match else None
 
 
 def _path(variable: object) -> str | None:
@@ -42,11 +43,18 @@ def _path(variable: object) -> str | None:
 def _layer_parts(layer: object) -> list[tuple[str, object]]:
     fields = dict(attributes(layer))
     fields.update(fields.pop("_modules", {}))  # on PyTorch, where a layer is a module too
-    objects = ((name, it) for name, it in fields.items() if gc.is_tracked(it) and name not in _BOOKKEEPING)
-    return [(f".{name}", it) for name, it in objects if not is_empty(it)]
+    return [
+        (f".{name}", value)
+        for name, value in fields.items()
+        if gc.is_tracked(value) and name not in _BOOKKEEPING and not is_empty(value)
+    ]
 
 
-_VARIABLE = Kind("variable", parts=lambda variable: [("", attributes(variable).get("_value"))], title=_path)
+def _variable_parts(variable: object) -> list[tuple[str, object]]:
+    return [("", attributes(variable).get("_value"))]
+
+
+_VARIABLE = Kind("variable", parts=_variable_parts, title=_path)
 _KINDS = {
     "Layer": Kind("model", parts=_layer_parts),
     **dict.fromkeys(("Variable", "KerasVariable"), _VARIABLE),

@@ -8,6 +8,7 @@ from ipygpu.frameworks.base.framework import Framework
 
 if TYPE_CHECKING:
     from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
 
 
@@ -21,6 +22,11 @@ class TensorFlow(Framework):
         from ipygpu.frameworks.tensorflow.memory import TensorFlowMemory
 
         return TensorFlowMemory()
+
+    def out_of_memory(self) -> OutOfMemoryReader:
+        from ipygpu.frameworks.tensorflow.out_of_memory import TensorFlowOutOfMemory
+
+        return TensorFlowOutOfMemory()
 
     def profiler(self) -> Profiler:
         from ipygpu.frameworks.tensorflow.profiler import TensorFlowProfiler

@@ -9,12 +9,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ipygpu.frameworks.base.memory import HOST, MIB, OPAQUE, Block, Failure, Kind, Pool, Setting
-from ipygpu.frameworks.base.settings import setting, value_in_force
+from ipygpu.frameworks.base.memory import HOST, MIB, OPAQUE, Block, Failure, Kind, Memory, Pool, Setting, no_parts
+from ipygpu.frameworks.base.settings import advised_setting, value_in_force
 from ipygpu.system.introspection import attributes, name_of, peek
-
-TITLE = "TensorFlow"
-RETURNS_MEMORY = False
 
 _GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
 _UNSIZED = ("string", "variant", "resource")
@@ -26,8 +23,40 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def kind_of(cls: type, name: str) -> Kind | None:
-    return _KINDS.get(name.removeprefix("tensorflow.python."))
+class TensorFlowMemory(Memory):
+    def kind_of(self, cls: type, name: str) -> Kind | None:
+        return _KINDS.get(name.removeprefix("tensorflow.python."))
+
+    def pools(self) -> list[Pool]:
+        context = _context()
+        if not attributes(context).get("_initialized"):
+            return []
+        found: dict[str, Pool] = {}
+        for index, (device, limit) in enumerate(_logical_gpus()):
+            info = context.get_memory_info(f"GPU:{index}")  # it does not say what is reserved
+            if earlier := found.get(device):  # the parts of a split GPU have no peak or limit in common
+                found[device] = Pool("tensorflow", device, earlier.in_use + info["current"])
+            elif info["peak"] or info["current"]:
+                found[device] = Pool("tensorflow", device, info["current"], info["peak"], limit=limit)
+        return list(found.values())
+
+    def preallocation(self) -> Setting | None:
+        if peek("tensorflow", "__version__") is None:
+            return None
+        state = attributes(_context())
+        forced = value_in_force("tensorflow", _GROWTH)
+        grows = forced == "true" or (forced != "false" and any((state.get("_memory_growth_map") or {}).values()))
+        has_limit = any(physical.device_type == "GPU" for physical in state.get("_virtual_device_map") or ())
+        return None if grows or has_limit else advised_setting("tensorflow", _GROWTH, "true")
+
+    def defragmentation(self, failure: Failure) -> Setting | None:
+        variable, value = "TF_GPU_ALLOCATOR", "cuda_malloc_async"
+        return (
+            None if value_in_force("tensorflow", variable) == value else advised_setting("tensorflow", variable, value)
+        )
+
+    def higher_limit(self) -> str:
+        return "Restart the kernel, and raise memory_limit in tf.config.set_logical_device_configuration."
 
 
 def _context() -> Any:
@@ -76,20 +105,22 @@ def _variable_blocks(variable: object) -> Iterator[Block]:
     own = attributes(variable)
     handle, dtype = own["_handle"], own["_dtype"]
     if name_of(type(handle)) == "EagerTensor" and dtype.name not in _UNSIZED and (device := _device(handle.device)):
-        is_fixed = own["_shape"].is_fully_defined()
-        shape = tuple(own["_shape"].as_list() if is_fixed else _run("variable_shape", handle).numpy().tolist())
+        if own["_shape"].is_fully_defined():
+            shape = tuple(own["_shape"].as_list())
+        else:
+            shape = tuple(_run_operation("variable_shape", handle).numpy().tolist())
         size = math.prod(shape) * dtype.size
         # Reading a variable copies it once it has been used sparsely, which a full GPU can't afford.
-        may_read = device == HOST or size <= _LARGEST_GPU_READ
-        locate = functools.partial(_variable_address, handle, dtype) if may_read else None
+        is_safe_to_read = device == HOST or size <= _LARGEST_GPU_READ
+        locate = functools.partial(_variable_address, handle, dtype) if is_safe_to_read else None
         yield Block(device, size, shape, dtype.name, None, id(handle), locate=locate)
 
 
 def _variable_address(handle: object, dtype: object) -> int | None:
-    return _address(_run("read_variable_op", handle, dtype))
+    return _address(_run_operation("read_variable_op", handle, dtype))
 
 
-def _run(operation: str, handle: Any, *arguments: object) -> Any:
+def _run_operation(operation: str, handle: Any, *arguments: object) -> Any:
     with sys.modules["tensorflow.python.eager.context"].eager_mode(), _context().device(handle.device):
         return getattr(sys.modules["tensorflow.python.ops.gen_resource_variable_ops"], operation)(handle, *arguments)
 
@@ -101,8 +132,8 @@ def _captures(graph: object) -> list[tuple[str, object]]:
 
 
 _KINDS = {
-    "framework.ops.EagerTensor": Kind("tensor", _tensor_blocks, OPAQUE.parts),
-    "ops.resource_variable_ops.BaseResourceVariable": Kind("variable", _variable_blocks, OPAQUE.parts),
+    "framework.ops.EagerTensor": Kind("tensor", _tensor_blocks, no_parts),
+    "ops.resource_variable_ops.BaseResourceVariable": Kind("variable", _variable_blocks, no_parts),
     "module.module.Module": Kind("model"),
     "framework.ops.Graph": Kind("container", parts=_captures),
     "framework.type_spec.TypeSpec": OPAQUE,
@@ -112,40 +143,3 @@ _KINDS = {
     "framework.tensor.Tensor": OPAQUE,
     "eager.context.Context": OPAQUE,
 }
-
-
-def pools() -> list[Pool]:
-    context = _context()
-    if not attributes(context).get("_initialized"):
-        return []
-    found: dict[str, Pool] = {}
-    for index, (device, limit) in enumerate(_logical_gpus()):
-        info = context.get_memory_info(f"GPU:{index}")  # it does not say what is reserved
-        if earlier := found.get(device):  # the parts of a split GPU have no peak or limit in common
-            found[device] = Pool("tensorflow", device, earlier.in_use + info["current"])
-        elif info["peak"] or info["current"]:
-            found[device] = Pool("tensorflow", device, info["current"], info["peak"], limit=limit)
-    return list(found.values())
-
-
-def empty_cache() -> None:
-    """It has no way to."""
-
-
-def preallocation() -> Setting | None:
-    if peek("tensorflow", "__version__") is None:
-        return None
-    state = attributes(_context())
-    forced = value_in_force("tensorflow", _GROWTH)
-    grows = forced == "true" or (forced != "false" and any((state.get("_memory_growth_map") or {}).values()))
-    has_limit = any(physical.device_type == "GPU" for physical in state.get("_virtual_device_map") or ())
-    return None if grows or has_limit else setting("tensorflow", _GROWTH, "true")
-
-
-def defragmentation(failure: Failure) -> Setting | None:
-    variable, value = "TF_GPU_ALLOCATOR", "cuda_malloc_async"
-    return None if value_in_force("tensorflow", variable) == value else setting("tensorflow", variable, value)
-
-
-def higher_limit() -> Setting | str:
-    return "Restart the kernel, and raise memory_limit in tf.config.set_logical_device_configuration."

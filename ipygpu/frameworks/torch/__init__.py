@@ -8,6 +8,7 @@ from ipygpu.frameworks.base.framework import Framework
 
 if TYPE_CHECKING:
     from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
 
 
@@ -21,6 +22,11 @@ class Torch(Framework):
         from ipygpu.frameworks.torch.memory import TorchMemory
 
         return TorchMemory()
+
+    def out_of_memory(self) -> OutOfMemoryReader:
+        from ipygpu.frameworks.torch.out_of_memory import TorchOutOfMemory
+
+        return TorchOutOfMemory()
 
     def profiler(self) -> Profiler:
         from ipygpu.frameworks.torch.profiler import TorchProfiler

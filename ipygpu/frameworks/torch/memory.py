@@ -10,45 +10,91 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ipygpu.frameworks.base.memory import HOST, Block, Failure, Kind, Pool, Setting
-from ipygpu.frameworks.base.settings import setting, value_in_force
+from ipygpu.frameworks.base.memory import HOST, Block, Failure, Kind, Memory, Pool, Setting
+from ipygpu.frameworks.base.settings import advised_setting, value_in_force
+from ipygpu.frameworks.torch.out_of_memory import OldFormatFailure
 from ipygpu.system.introspection import attributes, bases, is_empty, members, module_of, peek
 
-TITLE = "PyTorch"
-RETURNS_MEMORY = True
-
 # Every release reads the first, and reads it first. 2.9 ignores `expandable_segments` in the second.
-_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_OPTION_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _BY_ROW, _BY_COLUMN = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
-_SPARSE = {
+_SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
     **dict.fromkeys(("torch.sparse_csr", "torch.sparse_bsr"), _BY_ROW),
     **dict.fromkeys(("torch.sparse_csc", "torch.sparse_bsc"), _BY_COLUMN),
 }
+_NODE_FIELDS = ("_raw_saved_", "next_functions", "variable")
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
-def kind_of(cls: type, name: str) -> Kind | None:
-    # Each kind of autograd node is a class of its own, made in C, with no base in common.
-    is_node = name == "torch._C._FunctionBase" or (name.startswith("builtins.") and "next_functions" in members(cls))
-    return _NODE if is_node else _KINDS.get(name)
+class TorchMemory(Memory):
+    returns_memory = True
+    limit_counts_reserve = True
+
+    def kind_of(self, cls: type, name: str) -> Kind | None:
+        # Each kind of autograd node is a class of its own, made in C, with no base in common.
+        is_node = name == "torch._C._FunctionBase" or (
+            name.startswith("builtins.") and "next_functions" in members(cls)
+        )
+        return _NODE if is_node else _KINDS.get(name)
+
+    def pools(self) -> list[Pool]:
+        if not peek("torch.cuda", "_initialized"):
+            return []
+        cuda = sys.modules["torch.cuda"]
+        found = []
+        for index in range(cuda.device_count()):
+            stats = cuda.memory_stats_as_nested_dict(index)  # unlike `mem_get_info`, this makes no context
+            allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+            if reserved["peak"] or reserved["allocated"]:  # it has been used, even if the peaks were reset
+                found.append(
+                    Pool("torch", f"cuda:{index}", allocated["current"], allocated["peak"], reserved["current"])
+                )
+        return found
+
+    def empty_cache(self) -> None:
+        cuda = sys.modules.get("torch.cuda")
+        # It makes a context on the current device, which is the first GPU even if all the work is on another.
+        if cuda and (used := self.pools()):
+            with cuda.device(used[0].device):
+                cuda.empty_cache()
+
+    def defragmentation(self, failure: Failure) -> Setting | None:
+        has_expandable_segments = not isinstance(failure, OldFormatFailure) and os.name != "nt"
+        key, value = ("expandable_segments", "True") if has_expandable_segments else ("max_split_size_mb", "128")
+        options = _allocator_options()
+        is_on = any(option.startswith(key) and "False" not in option for option in options)
+        if is_on or "backend:cudaMallocAsync" in options:
+            return None
+        kept = [option for option in options if not option.startswith(key)]
+        return advised_setting("torch", _OPTION_VARIABLES[0], ",".join([*kept, f"{key}:{value}"]))
+
+    def higher_limit(self) -> str:
+        return "Raise the fraction that is given to torch.cuda.set_per_process_memory_fraction."
+
+
+def _allocator_options() -> list[str]:
+    for variable in _OPTION_VARIABLES:
+        if value := value_in_force("torch", variable):
+            return [option for option in value.replace(" ", "").split(",") if option]
+    return []
 
 
 @functools.cache
-def _native() -> Any:
+def _tensor_base() -> Any:
     """The C class of tensors. Its descriptors are out of a subclass's reach."""
     torch: Any = sys.modules["torch"]
     return next(base for base in bases(torch.Tensor) if module_of(base) == "torch._C")
 
 
-def _undisturbed() -> Any:
+def _without_overrides() -> Any:
     """Keeps `__torch_function__`, of a subclass or of a mode, from being called."""
     return sys.modules["torch"]._C.DisableTorchFunction()
 
 
 def _blocks(tensor: object) -> list[Block]:
-    native = _native()
-    with _undisturbed():
+    native = _tensor_base()
+    with _without_overrides():
         place = native.device.__get__(tensor)
         if place.type == "meta":
             return []
@@ -57,7 +103,7 @@ def _blocks(tensor: object) -> list[Block]:
         shape: tuple[int, ...] = ()
         with suppress(RuntimeError):  # a nested tensor has none
             shape = tuple(native.size(tensor))
-        if pieces := _SPARSE.get(str(native.layout.__get__(tensor))):
+        if pieces := _SPARSE_PARTS.get(str(native.layout.__get__(tensor))):
             plain = native.detach(tensor)  # or `values` would add to the graph
             storages = [_storage(getattr(native, piece)(plain)) for piece in pieces]
             return [Block(device, size, shape, f"sparse {dtype}", address, address) for address, size in storages]
@@ -68,7 +114,7 @@ def _blocks(tensor: object) -> list[Block]:
 
 
 def _storage(tensor: object) -> tuple[int, int]:
-    native = _native()
+    native = _tensor_base()
     if hasattr(native, "untyped_storage"):
         storage = native.untyped_storage(tensor)
         return (storage.data_ptr(), storage.nbytes()) if storage.device.type != "meta" else (0, 0)
@@ -77,10 +123,10 @@ def _storage(tensor: object) -> tuple[int, int]:
 
 
 def _tensor_parts(tensor: object) -> list[tuple[str, object]]:
-    native = _native()
+    native = _tensor_base()
     own = attributes(tensor)
     parts: list[tuple[str, object]] = [("", own)] if own else []
-    with _undisturbed():
+    with _without_overrides():
         if not native.is_leaf.__get__(tensor):
             parts.append((".grad_fn", native.grad_fn.__get__(tensor)))
             if not native.retains_grad.__get__(tensor):  # asking would warn
@@ -115,7 +161,7 @@ def _node_fields(cls: type) -> dict[str, Any]:
     # `_saved_*` would run the user's unpack hooks, and recompute what was checkpointed.
     native = [base for base in bases(cls) if module_of(base) in ("builtins", "torch._C")]
     fields = {name: field for base in native for name, field in members(base).items()}
-    return {name: it for name, it in fields.items() if name.startswith(("_raw_saved_", "next_functions", "variable"))}
+    return {name: field for name, field in fields.items() if name.startswith(_NODE_FIELDS)}
 
 
 def _node_parts(node: object) -> Iterator[tuple[str, object]]:
@@ -140,44 +186,3 @@ _KINDS = {
     "torch.jit._script.RecursiveScriptModule": Kind("model", parts=_script_parts),
     "torch.optim.optimizer.Optimizer": Kind("optimizer"),
 }
-
-
-def pools() -> list[Pool]:
-    if not peek("torch.cuda", "_initialized"):
-        return []
-    cuda = sys.modules["torch.cuda"]
-    found = []
-    for index in range(cuda.device_count()):
-        stats = cuda.memory_stats_as_nested_dict(index)  # unlike `mem_get_info`, this makes no context
-        allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
-        if reserved["peak"] or reserved["allocated"]:  # it has been used, even if the peaks were reset
-            found.append(Pool("torch", f"cuda:{index}", allocated["current"], allocated["peak"], reserved["current"]))
-    return found
-
-
-def empty_cache() -> None:
-    cuda = sys.modules.get("torch.cuda")
-    # It makes a context on the current device, which is the first GPU even if all the work is on another.
-    if cuda and (used := pools()):
-        with cuda.device(used[0].device):
-            cuda.empty_cache()
-
-
-def preallocation() -> Setting | None:
-    return None
-
-
-def defragmentation(failure: Failure) -> Setting | None:
-    # Expandable segments came with the newer message, in 2.1, and not to Windows.
-    option = "max_split_size_mb:128" if failure.is_old_format or os.name == "nt" else "expandable_segments:True"
-    in_force = next(filter(None, (value_in_force("torch", variable) for variable in _VARIABLES)), "")
-    options = [it for it in in_force.replace(" ", "").split(",") if it]
-    key = option.partition(":")[0]
-    if "backend:cudaMallocAsync" in options or any(it.startswith(key) and "False" not in it for it in options):
-        return None
-    value = ",".join([*(it for it in options if not it.startswith(key)), option])
-    return replace(setting("torch", _VARIABLES[0], value), is_late=True)  # it has failed, so it has started
-
-
-def higher_limit() -> Setting | str:
-    return "Raise the fraction that is given to torch.cuda.set_per_process_memory_fraction."

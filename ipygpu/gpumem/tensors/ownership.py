@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from ipygpu.gpumem.roots import Root
-from ipygpu.gpumem.walk import Graph
+from ipygpu.gpumem.tensors.references import ReferenceGraph
+from ipygpu.gpumem.tensors.roots import Root
 
 Role = Literal["tensors", "weights", "gradients", "optimizer state", "autograd graph"]
 # These refer to a model's weights, and should not be named for them while something else holds them.
@@ -25,18 +25,21 @@ class Claim(NamedTuple):
 class Ownership:
     """Models come first, then the other variables in order, then optimizers and graphs, then the hidden holders."""
 
-    def __init__(self, graph: Graph, roots: Sequence[Root]) -> None:
+    def __init__(self, graph: ReferenceGraph, roots: Sequence[Root]) -> None:
         self._graph = graph
         self._children = graph.paths_to_tensors()
         self.claims: dict[int, Claim] = {}
         self.sharers: dict[int, set[int]] = {}
         """For a root, the other roots that hold some of what is counted under it."""
-        numbers = {position: graph.number(root.value) for position, root in enumerate(roots)}
-        self.starts = {position: it for position, it in numbers.items() if it is not None and it in self._children}
-        """The roots that lead to a tensor."""
+        self.root_numbers: dict[int, int] = {}
+        """For the position of each root that leads to a tensor, its number in the graph."""
+        for position, root in enumerate(roots):
+            number = graph.number(root.value)
+            if number is not None and number in self._children:
+                self.root_numbers[position] = number
         self._shared_nodes: list[tuple[int, int]] = []
         for kind in ("variable", "output", "traceback"):
-            self._settle([position for position in self.starts if roots[position].kind == kind])
+            self._claim_roots([position for position in self.root_numbers if roots[position].kind == kind])
         self._share_graphs()
 
     def chain(self, number: int) -> list[int]:
@@ -49,33 +52,38 @@ class Ownership:
         kind = self._graph.kind(number)
         return kind.role if kind else None
 
-    def _settle(self, positions: Iterable[int]) -> None:
+    def _rank(self, position: int) -> int:
+        """An optimizer is claimed before its model can reach it, so that it goes by its own variable's name."""
+        return {"optimizer": 0, "model": 1}.get(self._role_of(self.root_numbers[position]) or "", 2)
+
+    def _claim_roots(self, positions: Iterable[int]) -> None:
         borrowers: list[int] = []
-        rank = {"optimizer": 0, "model": 1}  # an optimizer with a name of its own goes by that name
-        for position in sorted(positions, key=lambda it: rank.get(self._role_of(self.starts[it]) or "", 2)):
-            number = self.starts[position]
+        for position in sorted(positions, key=self._rank):
+            number = self.root_numbers[position]
             if not self._claim(number, position, None):
                 continue
             if self._role_of(number) in _BORROWERS:
                 borrowers.append(number)
             else:
-                self._spread(number, borrowers)
+                self._claim_descendants(number, borrowers)
         for number in borrowers:
-            self._spread(number, None)
+            self._claim_descendants(number, None)
 
     def _share_graphs(self) -> None:
         """Every graph of a model meets the others at its weights. That is sharing only where a node saved a tensor."""
-        bearing: set[int] = set()
-        for start in self._graph.blocks if self._shared_nodes else ():
+        if not self._shared_nodes:
+            return
+        leads_to_tensor: set[int] = set()
+        for start in self._graph.blocks:
             number: int | None = start
-            while number is not None and number not in bearing:
-                bearing.add(number)
+            while number is not None and number not in leads_to_tensor:
+                leads_to_tensor.add(number)
                 number = self.claims[number].parent
         for node, root in self._shared_nodes:
-            if node in bearing:
+            if node in leads_to_tensor:
                 self.sharers.setdefault(self.claims[node].root, set()).add(root)
 
-    def _spread(self, start: int, borrowers: list[int] | None) -> None:
+    def _claim_descendants(self, start: int, borrowers: list[int] | None) -> None:
         root, queue = self.claims[start].root, deque([start])
         while queue:
             parent = queue.popleft()
@@ -93,10 +101,10 @@ class Ownership:
             elif earlier.root != root:
                 self.sharers.setdefault(earlier.root, set()).add(root)
             return False
-        self.claims[number] = Claim(root, parent, self._role(number, parent), len(self.claims))
+        self.claims[number] = Claim(root, parent, self._claimed_role(number, parent), len(self.claims))
         return True
 
-    def _role(self, number: int, parent: int | None) -> Role:
+    def _claimed_role(self, number: int, parent: int | None) -> Role:
         own = self._role_of(number)
         inherited = "tensors" if parent is None else self.claims[parent].role
         if own in _BORROWERS:

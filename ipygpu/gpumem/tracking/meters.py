@@ -13,11 +13,16 @@ from typing import NamedTuple
 import psutil
 
 from ipygpu.frameworks.base.memory import HOST
-from ipygpu.gpumem import frameworks
+from ipygpu.gpumem import allocators
 
-INTERVAL = 0.01
-Meter = tuple[str, str | None]
-"""A device, and the framework whose allocator is read. For the host it is the process's resident memory."""
+SAMPLE_INTERVAL = 0.01
+
+
+class Meter(NamedTuple):
+    """A device, and the framework whose allocator is read. For the host it is the process's resident memory."""
+
+    device: str
+    framework: str | None
 
 
 class _Level(NamedTuple):
@@ -36,19 +41,14 @@ class Usage:
 
     @property
     def meter(self) -> Meter:
-        return self.device, self.framework
+        return Meter(self.device, self.framework)
 
     @property
     def change(self) -> int:
         return self.after - self.before
 
 
-def title(meter: Meter) -> str:
-    device, framework = meter
-    return f"{frameworks.FRAMEWORKS[framework].TITLE} on {device}" if framework else "this kernel's RAM"
-
-
-class Watch:
+class UsageSampler:
     """A counter that rises during a run gives the run's exact peak. Below an older peak, only samples can.
 
     One thread serves every run, and sleeps between them: starting one would take longer than a short cell.
@@ -79,20 +79,20 @@ class Watch:
             sampled = max(self._highest.get(meter, 0), level.now)
             has_risen = level.peak is not None and before.peak is not None and level.peak > before.peak
             # Linux updates its counter lazily, so there a sample may be a few pages above it.
-            is_exact = has_risen and (meter[0] == HOST or (level.peak or 0) >= sampled)
+            is_exact = has_risen and (meter.device == HOST or (level.peak or 0) >= sampled)
             # A counter that fell was reset during the run, so it saw a part of it.
             peak = max(sampled, level.peak or 0) if level.peak != before.peak else sampled
             usages.append(Usage(*meter, before.now, level.now, peak, not is_exact))
         return tuple(usages)
 
     def _sample(self) -> None:
-        while self._running.wait() and not self._closed.wait(INTERVAL):
+        while self._running.wait() and not self._closed.wait(SAMPLE_INTERVAL):
             highest = self._highest  # a slow reading must not land in the next run
             for meter, level in _levels().items():
                 highest[meter] = max(highest.get(meter, 0), level.now)
 
 
-def resident() -> int | None:
+def resident_size() -> int | None:
     with suppress(psutil.Error, OSError):
         return _process(os.getpid()).memory_info().rss
     return None
@@ -108,11 +108,12 @@ def _resident_peak() -> int | None:
         return _process(os.getpid()).memory_info().peak_wset
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _levels() -> dict[Meter, _Level]:
-    levels: dict[Meter, _Level] = {(it.device, it.framework): _Level(it.in_use, it.peak) for it in frameworks.pools()}
-    if (now := resident()) is not None:
-        levels[HOST, None] = _Level(now, _resident_peak())
+    levels = {Meter(pool.device, pool.framework): _Level(pool.in_use, pool.peak) for pool in allocators.pools()}
+    if (now := resident_size()) is not None:
+        levels[Meter(HOST, None)] = _Level(now, _resident_peak())
     return levels

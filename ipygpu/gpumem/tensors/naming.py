@@ -1,4 +1,4 @@
-"""Writes the way from a root to a tensor much as the user would type it. No `repr` of the user's runs."""
+"""Writes the path from a root to a tensor much as the user would type it. No `repr` of the user's runs."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from typing import Any
 from ipygpu.frameworks.base.memory import Kind
 from ipygpu.system.introspection import attributes, bases, is_a, members, name_of
 
-_STEPS = 8
+_END_STEPS = 8
+"""A very long path is cut down to this many steps at each end."""
 _KEY_LENGTH = 40
 _UNNAMED = ".…"
 
 
-def path(root: str, chain: Sequence[tuple[object, Kind | None]]) -> str:
+def tensor_path(root: str, chain: Sequence[tuple[object, Kind | None]]) -> str:
     """`chain` runs from the root's object to the tensor."""
-    if len(chain) > 2 * _STEPS:
-        return path(path(root, chain[:_STEPS]) + _UNNAMED, chain[-_STEPS:])
+    if len(chain) > 2 * _END_STEPS:
+        return tensor_path(tensor_path(root, chain[:_END_STEPS]) + _UNNAMED, chain[-_END_STEPS:])
     text = root
     for position, (value, kind) in enumerate(chain):
         if kind and kind.role == "graph":
@@ -29,24 +30,24 @@ def path(root: str, chain: Sequence[tuple[object, Kind | None]]) -> str:
         if kind and kind.title and position and (title := kind.title(value)):
             text = title
         if position + 1 < len(chain):
-            above = chain[position - 1][0] if position else None
-            if type(value) is FrameType and type(above) is TracebackType:
+            grandparent = chain[position - 1][0] if position else None
+            if type(value) is FrameType and type(grandparent) is TracebackType:
                 text = f"{value.f_code.co_name}()"
-            text += _step(above, value, kind, chain[position + 1][0])
+            text += _step(grandparent, value, kind, chain[position + 1][0])
     return text
 
 
-def _step(above: object, parent: Any, kind: Kind | None, child: object) -> str:
+def _step(grandparent: object, parent: Any, kind: Kind | None, child: object) -> str:
     with suppress(Exception):  # another thread may have changed it since
         if kind and kind.parts:
             return next(label for label, part in kind.parts(parent) if part is child)
         if type(parent) is CellType or child is attributes(parent):
             return ""
         if type(parent) is FrameType:
-            return _attribute(parent.f_locals.items(), child) if type(above) is TracebackType else ""
+            return _attribute(parent.f_locals.items(), child) if type(grandparent) is TracebackType else ""
         if type(parent) is FunctionType:
             return _attribute(zip(parent.__code__.co_freevars, parent.__closure__ or (), strict=True), child)
-        if parent is attributes(above):
+        if parent is attributes(grandparent):
             return _attribute(parent.items(), child)
         return _item(parent, child) or _attribute(_fields(parent), child)
     return _UNNAMED

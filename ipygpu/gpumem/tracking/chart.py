@@ -10,15 +10,15 @@ from ipygpu.display import charts
 from ipygpu.display.figures import THEME, Figure
 from ipygpu.display.words import capitalised, size
 from ipygpu.frameworks.base.memory import GIB, MIB
-from ipygpu.gpumem import meters
-from ipygpu.gpumem.ledger import Entry
-from ipygpu.gpumem.meters import Meter, Usage
+from ipygpu.gpumem.tracking.entries import Entry
+from ipygpu.gpumem.tracking.meters import Meter, Usage
+from ipygpu.gpumem.tracking.wording import meter_title
 
 _TICKS = 25
 
 
-def draw(cells: Sequence[Entry], shown: Sequence[Meter]) -> Figure:
-    series = {meter: [entry.on(meter) for entry in cells] for meter in shown}
+def draw(cells: Sequence[Entry], meters: Sequence[Meter]) -> Figure:
+    series = {meter: [entry.on(meter) for entry in cells] for meter in meters}
     top = max((usage.peak for usages in series.values() for usage in usages if usage), default=0)
     unit, scale = ("GiB", GIB) if top >= GIB else ("MiB", MIB)
     positions = list(range(len(cells)))
@@ -30,15 +30,15 @@ def draw(cells: Sequence[Entry], shown: Sequence[Meter]) -> Figure:
         colour = colours[index % len(colours)]
         shared = {"x": positions, "hovertext": codes, "hovertemplate": f"%{{hovertext}}<br>%{{y:.2f}} {unit}"}
         figure.add_scatter(
-            y=[usage and usage.after / scale for usage in usages],
-            name=f"{meters.title(meter)}, after the cell",
+            y=[usage.after / scale if usage else None for usage in usages],
+            name=f"{meter_title(meter)}, after the cell",
             mode="lines+markers",
             line={"color": colour},
             **shared,
         )
         symbols = ["triangle-up-open" if usage and usage.peak_is_sampled else "triangle-up" for usage in usages]
         figure.add_scatter(
-            y=[usage and usage.peak / scale for usage in usages],
+            y=[usage.peak / scale if usage else None for usage in usages],
             name="peak (hollow where sampled)",
             mode="markers",
             marker={"color": colour, "symbol": symbols, "size": 11},
@@ -62,7 +62,8 @@ def _picture(meter: Meter, usages: Sequence[Usage | None], top: int) -> str:
         edges = [position + side for position in range(len(values)) for side in (0, 1)]
         return charts.runs(edges, [value for value in values for _ in (0, 1)], (0, len(values)), top * 1.02 or 1, 1)
 
-    after, peaks = steps([it.after if it else None for it in usages]), steps([it.peak if it else None for it in usages])
+    after = steps([usage.after if usage else None for usage in usages])
+    peaks = steps([usage.peak if usage else None for usage in usages])
     svg = (
         '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 100 100" preserveAspectRatio="none">'
         f'<path d="{charts.area(after)}" fill="#3b8bd9" opacity="0.5"/>'
@@ -70,7 +71,7 @@ def _picture(meter: Meter, usages: Sequence[Usage | None], top: int) -> str:
         'vector-effect="non-scaling-stroke"/></svg>'
     )
     return (
-        f"<div>{html.escape(capitalised(meters.title(meter)))}, from 0 to {size(top)}: "
+        f"<div>{html.escape(capitalised(meter_title(meter)))}, from 0 to {size(top)}: "
         "after each cell (filled) and its peak (dashed)</div>"
         f'<img src="data:image/svg+xml,{quote(svg)}" alt="memory by cell" '
         'style="width:100%;max-width:60em;height:140px">'

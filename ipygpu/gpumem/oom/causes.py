@@ -1,0 +1,199 @@
+"""Tells the causes of running out of memory apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ipygpu import frameworks
+from ipygpu.findings import Finding, Fix
+from ipygpu.frameworks.base.memory import GIB, HOST, MIB, Failure, Setting
+from ipygpu.gpumem import allocators
+from ipygpu.gpumem.accounts import KERNEL_PARTS
+from ipygpu.gpumem.oom.evidence import list_evidence
+from ipygpu.gpumem.oom.incident import Incident, build_incident, is_full, precise_size
+from ipygpu.gpumem.state import MemoryState
+from ipygpu.gpumem.wording import FREE_COMMAND, first_few, set_variable
+
+_CONTEXT_SIZE = GIB
+"""The most that a CUDA context and its libraries are taken to need."""
+_USE_LESS = Fix(
+    "Use a smaller batch. If a batch of one fails too, you need half precision, a smaller model or a larger GPU."
+)
+
+
+class _Cause(NamedTuple):
+    code: str
+    title: str
+    fix: Fix
+    gain: int = 0
+    """The bytes that curing it would make available."""
+
+
+def find_cause(failure: Failure, state: MemoryState) -> Finding | None:
+    """None for a disguised error on a GPU that is not full."""
+    incident = build_incident(failure, state)
+    failure = incident.failure
+    # One array that is too large fails to be copied, and leaves the GPU as empty as it was.
+    is_failed_copy = incident.pool is not None and not failure.is_outside_pool
+    if failure.disguise and not (is_failed_copy or is_full(failure.free, failure.total)):
+        return None
+    cause = _host_cause(incident) if failure.device == HOST else _gpu_cause(incident)
+    return Finding(cause.code, "error", cause.title, list_evidence(incident, cause.code), cause.fix, failure.framework)
+
+
+def _host_cause(incident: Incident) -> _Cause:
+    for cause in _hidden_holders(incident):
+        if cause.gain >= (incident.failure.asked or GIB):
+            return cause
+    fix = Fix("Check the shapes in the failing line, or work on less data at a time.")
+    return _Cause("host-memory-exhausted", f"{incident.raiser} ran out of the host's RAM, not of GPU memory.", fix)
+
+
+def _gpu_cause(incident: Incident) -> _Cause:
+    failure = incident.failure
+    asked, free, total = failure.asked or 0, failure.free or 0, failure.total
+    if total and asked > total:
+        title = f"One request, for {precise_size(asked)}, is larger than the whole GPU."
+        fix = Fix("Check the shapes in the failing line for a broadcast or a batch that is larger than you meant.")
+        return _Cause("gpu-too-small", title, fix)
+
+    # A desktop's 200 MiB would "explain" any small request, so a cause has to be a real share of the card.
+    least = total // 10 if total else 256 * MIB
+    causes = [cause for rule in _GPU_RULES for cause in rule(incident) if cause.gain >= least]
+    if limit := _allocator_limit(incident):
+        return _inside_allocator(failure, causes) or limit
+    if failure.is_outside_pool and total and free > max(asked, total / 2):
+        title = "CUDA refused a request, though most of this GPU is free."
+        fix = Fix("Check whether the failing line asks for pinned RAM, for another GPU, or for one very large array.")
+        return _Cause("out-of-memory", title, fix)
+    if causes and sum(cause.gain for cause in causes) >= asked - free:
+        return max(causes, key=lambda cause: cause.gain)
+    if total is None or (failure.in_use is None and not incident.account.is_ours):
+        title = f"{incident.raiser} ran out of GPU memory. There are too few figures to say what filled it."
+        return _Cause("out-of-memory", title, _USE_LESS)
+    return _Cause("gpu-too-small", "This work needs more memory than the GPU has.", _USE_LESS)
+
+
+def _inside_allocator(failure: Failure, causes: list[_Cause]) -> _Cause | None:
+    """When the allocator's limit refused a request that the GPU has room for, only these can be in the way."""
+    if failure.is_outside_pool:
+        return None
+    codes = ("hidden-holders", "fragmentation") if _fits_limit(failure) else ("hidden-holders",)
+    return next((cause for cause in causes if cause.code in codes and cause.gain >= (failure.asked or 0)), None)
+
+
+def _fits_limit(failure: Failure) -> bool:
+    return (failure.in_use or 0) + (failure.asked or 0) <= (failure.limit or 0)
+
+
+def _allocator_limit(incident: Incident) -> _Cause | None:
+    failure = incident.failure
+    if not (failure.limit and failure.total and failure.asked):
+        return None
+    memory = allocators.memory_of(failure.framework)
+    held = failure.reserved or failure.in_use or 0
+    needed = (failure.in_use or 0) + failure.asked
+    gpu_has_room = needed <= min(0.95 * failure.total, held + (failure.free or 0))
+    reserve_passes_limit = memory.limit_counts_reserve and held + failure.asked > failure.limit
+    if not gpu_has_room or (_fits_limit(failure) and not reserve_passes_limit):
+        return None
+    remedy = memory.higher_limit()
+    if isinstance(remedy, Setting) and failure.framework:
+        fix = set_variable(failure.framework, remedy)
+    else:
+        fix = Fix(str(remedy))
+    title = f"{incident.raiser} is limited to {precise_size(failure.limit)} of this GPU, which has room for more."
+    return _Cause("allocator-limit", title, fix)
+
+
+def _other_processes(incident: Incident) -> Iterator[_Cause]:
+    held = incident.account.bytes_of("process") or _held_by_unlisted_processes(incident)
+    if held <= 0:
+        return
+    processes = [part for part in incident.account.parts if part.kind == "process"]
+    if processes:
+        largest = processes[0]
+        title = f"Other processes hold {precise_size(held)} of this GPU."
+        if largest.bytes is not None and largest.bytes >= held / 2:
+            title = f"Another process holds {precise_size(largest.bytes)} of this GPU: {largest.name}."
+        advice = f"Shut down {largest.name} if it is yours, or use another GPU."
+    else:
+        title = f"Other processes hold about {precise_size(held)} of this GPU."
+        advice = "Shut down the notebooks that you are not using. To list them, run nvidia-smi outside any container."
+    if incident.pool and not allocators.memory_of(incident.pool.framework).returns_memory:
+        advice += f" Then restart this kernel, because {incident.raiser} decides only at its start how much to take."
+    yield _Cause("other-process", title, Fix(advice), held)
+
+
+def _held_by_unlisted_processes(incident: Incident) -> int:
+    """Where the driver lists no processes or no sizes, they hold whatever is neither free nor this kernel's."""
+    failure, own = incident.failure, _held_by_kernel(incident)
+    if not failure.total or failure.free is None or own is None:
+        return 0
+    return failure.total - failure.free - own
+
+
+def _held_by_kernel(incident: Incident) -> int | None:
+    failure = incident.failure
+    if failure.own is not None:
+        return failure.own
+    pools = incident.state.pools_on(failure.device)
+    reserves = [failure.reserved, *(pool.reserved for pool in pools if pool is not incident.pool)]
+    if None not in reserves:
+        return sum(reserve or 0 for reserve in reserves) + _CONTEXT_SIZE
+    if not pools and failure.in_use is None:
+        return incident.account.bytes_of(*KERNEL_PARTS) + _CONTEXT_SIZE
+    return None
+
+
+def _hidden_holders(incident: Incident) -> Iterator[_Cause]:
+    if held := sum(holder.bytes for holder in incident.hidden_holders):
+        names = first_few(list(dict.fromkeys(holder.name for holder in incident.hidden_holders)))
+        title = f"{precise_size(held)} was still held by {names}, and not by any of your variables."
+        fix = Fix("Release it with this command, which deletes no variable. Then run the cell again.", (FREE_COMMAND,))
+        yield _Cause("hidden-holders", title, fix, held)
+
+
+def _unused_reserves(incident: Incident) -> Iterator[_Cause]:
+    """Memory that one allocator has reserved, while another needs it."""
+    for pool in incident.state.pools_on(incident.account.device):
+        if pool is incident.pool and not incident.failure.is_outside_pool:
+            continue
+        name = frameworks.title(pool.framework)
+        unused, is_exact = incident.account.unused_by(pool)
+        amount = precise_size(unused) if is_exact else f"up to {precise_size(unused)}"
+        refused = "CUDA's libraries" if pool is incident.pool else incident.raiser
+        what = f"{amount} that it is not using, and {refused} can't use that memory."
+        if setting := incident.state.preallocating.get(pool.framework):
+            fix = set_variable(pool.framework, setting)
+            yield _Cause("preallocation", f"{name} has preallocated {what}", fix, unused)
+        elif is_exact or unused > 2 * _CONTEXT_SIZE:
+            if allocators.memory_of(pool.framework).returns_memory:
+                fix = Fix("Give it back with this command. Then run the cell again.", (FREE_COMMAND,))
+            else:
+                fix = Fix(f"Restart the kernel. {name} has no other way to give memory back.")
+            yield _Cause("reserve-unused", f"{name} keeps {what}", fix, unused)
+
+
+def _fragmentation(incident: Incident) -> Iterator[_Cause]:
+    failure, pool, account = incident.failure, incident.pool, incident.account
+    if failure.is_outside_pool or not (failure.framework and failure.asked and failure.in_use is not None):
+        return
+    reserved = failure.reserved
+    if reserved is None and pool and account.kernel_total_is_exact:
+        reserved = pool.in_use + account.unused_by(pool)[0] - _CONTEXT_SIZE
+    unused = (reserved or 0) - failure.in_use
+    setting = allocators.memory_of(failure.framework).defragmentation(failure)
+    if setting and unused > 0 and unused + (failure.free or 0) >= failure.asked:
+        title = (
+            f"{precise_size(unused)} is reserved and unused, "
+            f"but in pieces too small for this request of {precise_size(failure.asked)}."
+        )
+        # The framework has failed, so it has started.
+        yield _Cause("fragmentation", title, set_variable(failure.framework, replace(setting, is_late=True)), unused)
+
+
+_GPU_RULES = (_other_processes, _hidden_holders, _unused_reserves, _fragmentation)
+"""Each gives the memory that something keeps from the failed request."""

@@ -1,0 +1,70 @@
+"""The report's findings: what is worth doing about the state of the memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ipygpu import frameworks
+from ipygpu.display.words import listing, size
+from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.frameworks.base.memory import GIB, HOST, MIB, Pool, Setting
+from ipygpu.gpumem import allocators
+from ipygpu.gpumem.accounts import Account
+from ipygpu.gpumem.state import MemoryState
+from ipygpu.gpumem.tensors.tensor_scan import Holder
+from ipygpu.gpumem.wording import FREE_COMMAND, names_with_sizes, set_variable
+
+_HIDDEN_KINDS = {"output": "cached outputs", "traceback": "tracebacks"}
+
+
+def list_findings(state: MemoryState) -> Iterator[Finding]:
+    hidden = [holder for holder in state.scan.holders if holder.kind != "variable"]
+    if sum(holder.bytes for holder in hidden) >= MIB:
+        yield _hidden_holders(hidden)
+    for account in state.accounts:
+        for pool in state.pools_on(account.device):
+            unused, _ = account.unused_by(pool)
+            if unused >= max(GIB, (account.memory_total or 0) // 4):
+                yield _unused_reserve(account, pool, state.preallocating.get(pool.framework))
+    for framework, setting in state.preallocating.items():
+        if state.accounts and not setting.is_late:
+            yield _preallocation_ahead(framework, setting)
+
+
+def _hidden_holders(holders: Sequence[Holder]) -> Finding:
+    evidence = []
+    for device in dict.fromkeys(holder.device for holder in holders):
+        on_device = [holder for holder in holders if holder.device == device]
+        evidence.append(Evidence("in RAM" if device == HOST else f"on {device}", names_with_sizes(on_device)))
+    total = size(sum(holder.bytes for holder in holders))
+    kinds = listing(_HIDDEN_KINDS[holder.kind] for holder in holders)
+    title = f"{total} is held only by {kinds}, so deleting variables will not release it."
+    fix = Fix("Release it with this command, which deletes none of your variables:", (FREE_COMMAND,))
+    return Finding("hidden-holders", "warning", title, tuple(evidence), fix)
+
+
+def _unused_reserve(account: Account, pool: Pool, preallocation: Setting | None) -> Finding:
+    name = frameworks.title(pool.framework)
+    unused, is_exact = account.unused_by(pool)
+    in_use = size(pool.in_use)
+    if pool.peak is not None:
+        in_use += f", and {size(pool.peak)} at its peak"
+    evidence = Evidence("in use", in_use), Evidence("not in use", size(unused) if is_exact else f"up to {size(unused)}")
+    if preallocation:
+        title = f"{name} reserved most of {account.title} when it started, as it does for a model of any size."
+        fix = set_variable(pool.framework, preallocation)
+        return Finding("preallocation", "info", title, evidence, fix, pool.framework)
+
+    title = f"{name} keeps memory on {account.title} that it has finished with, so that it can use it again."
+    harmless = "This matters only if another process needs the memory."
+    if allocators.memory_of(pool.framework).returns_memory:
+        fix = Fix(f"{harmless} To give it back, run:", (FREE_COMMAND,))
+    else:
+        fix = Fix(f"{harmless} To give it back, restart the kernel.")
+    return Finding("reserve-unused", "info", title, evidence, fix, pool.framework)
+
+
+def _preallocation_ahead(framework: str, setting: Setting) -> Finding:
+    title = f"{frameworks.title(framework)} will reserve most of the GPU's memory as soon as it starts to work."
+    effect = Evidence("effect", "other notebooks and frameworks can't use that memory, however small the model is")
+    return Finding("preallocation-ahead", "info", title, (effect,), set_variable(framework, setting), framework)
