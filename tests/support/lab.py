@@ -41,7 +41,7 @@ class Lab:
             "PATH": "/usr/bin:/bin",
             "LD_LIBRARY_PATH": str(driver),
         }
-        self._running = []
+        self._cleanups = []
 
     def library_path(self, *folders):
         """A value for LD_LIBRARY_PATH that has the driver as well."""
@@ -69,7 +69,7 @@ class Lab:
         process = subprocess.Popen(
             list(map(str, argv)), env=self.variables(**changes), cwd=self.work, text=True, **pipes
         )
-        self._running.append(lambda: (process.kill(), process.communicate()))
+        self._cleanups.append(lambda: (process.kill(), process.communicate()))
         return process
 
     def cli(self, *arguments, **changes):
@@ -95,10 +95,15 @@ class Lab:
         (folder / "kernel.json").write_text(json.dumps(spec | more))
         return folder
 
+    def display_names(self):
+        """What the kernel picker shows for each of the user's kernels."""
+        files = self.kernels.glob("*/kernel.json")
+        return {file.parent.name: json.loads(file.read_text())["display_name"] for file in files}
+
     def kernel(self, name, **changes):
         """A real kernel, started by a process that has this lab's variables, as a server would."""
         kernel = Kernel(name, self.variables(**changes), self.work)
-        self._running.append(kernel.stop)
+        self._cleanups.append(kernel.stop)
         return kernel
 
     def kernel_in(self, env, **changes):
@@ -114,9 +119,9 @@ class Lab:
         return {str(path): Path(path).read_bytes() if path.is_file() else None for path in paths}
 
     def on_close(self, stop):
-        self._running.append(stop)
+        self._cleanups.append(stop)
 
     def close(self):
         with ExitStack() as stack:  # one that fails must not leave the others running
-            for stop in self._running:
+            for stop in self._cleanups:
                 stack.callback(stop)

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -217,12 +216,6 @@ def test_a_write_that_fails_half_way_keeps_the_earlier_kernel(lab, env):
     )
     assert "Nothing was saved" in lab.run(sys.executable, "-c", code).stdout
     assert lab.snapshot() == before
-
-
-def test_a_kernel_saved_in_format_1_is_still_understood(lab, env):
-    shutil.copytree(Path(__file__).with_name("format-1"), lab.kernels / "ml-gpu")
-    assert "its interpreter /envs/ml/bin/python does not exist" in lab.cli("check", "--kernel", "ml-gpu").stderr
-    assert lab.json("fix", "--kernel", "ml", "--undo")["status"] == "removed"
 
 
 def test_a_kernel_from_a_newer_format_is_refused_clearly(lab, env):

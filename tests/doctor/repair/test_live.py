@@ -135,3 +135,18 @@ def test_on_colab_saving_gives_a_first_cell(lab, env):
     kernel.restart()
     kernel.run(cell)
     assert kernel.value(layouts.opens(env, "libcusolver.so.11")) is True
+
+
+@pytest.mark.parametrize(
+    ("scenario", "lead"), [("count=1", "Nothing needed repair"), ("count=0", "Nothing could be repaired automatically")]
+)
+@pytest.mark.parametrize("platform", [{}, {"COLAB_RELEASE_TAG": "release"}], ids=["local", "colab"])
+def test_with_no_change_to_make_it_says_whether_one_was_needed(lab, env, scenario, lead, platform):
+    kernel = lab.kernel_in(env, PATH=env.prefix / "bin", STANDIN=scenario, **platform)
+    before = lab.snapshot()
+    check, repair, save = map(kernel.json, ("%gpucheck", "%gpufix", "%gpufix --save"))
+    assert (repair["status"], save["status"], lab.snapshot()) == ("unchanged", "unchanged", before)
+    assert repair["summary"] == f"{lead}. {check['summary']}"
+    assert save["summary"].startswith(f"{lead}, so ")
+    if not platform:
+        assert kernel.json("%gpufix --save --name mine")["notes"][-1].startswith(f"{lead}, so ")
