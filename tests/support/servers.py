@@ -10,6 +10,11 @@ import urllib.request
 from tests.support import layouts
 
 TOKEN = "for-tests"
+# `python -m APP`, without rfc3987_syntax. Importing that builds a grammar for seconds, and jsonschema can do without.
+_RUN_APP = (
+    "import runpy, sys; sys.modules['rfc3987_syntax'] = None; "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
 
 
 def until(condition, seconds=60):
@@ -42,7 +47,7 @@ class Server:
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
             "--LanguageServerManager.autodetect=False",
         ]
-        argv = [python, "-m", app, *fixed, f"--IdentityProvider.token={TOKEN}", *quiet, *options]
+        argv = [python, "-c", _RUN_APP, app, *fixed, f"--IdentityProvider.token={TOKEN}", *quiet, *options]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(argv, env=lab.variables(**variables), cwd=lab.work, stdout=log, stderr=log)
         lab.on_close(self.stop)
@@ -120,7 +125,7 @@ class Server:
 
 def notebook(cells, kernel):
     cells = [
-        {"cell_type": "code", "source": it, "metadata": {}, "outputs": [], "execution_count": None} for it in cells
+        {"cell_type": "code", "source": code, "metadata": {}, "outputs": [], "execution_count": None} for code in cells
     ]
     metadata = {"kernelspec": {"name": kernel, "display_name": kernel.title()}}
     return json.dumps({"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 4})
