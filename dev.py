@@ -43,10 +43,10 @@ def set_up(extra: str) -> None:
 def main(job: str = "", *options: str) -> int:
     if job == "check":
         set_up("")
-        has_target = any(it.partition("=")[0] in ("--python", "--kernel", "--pid", "--all-kernels") for it in options)
-        return subprocess.call(
-            [str(BIN / "ipygpu"), "check", *([] if has_target else ["--python", sys.executable]), *options]
-        )
+        flags = {option.partition("=")[0] for option in options}
+        has_target = flags & {"--python", "--kernel", "--pid", "--all-kernels"}
+        target = [] if has_target else ["--python", sys.executable]
+        return subprocess.call([str(BIN / "ipygpu"), "check", *target, *options])
     if job == "demo":
         set_up("demo")
         subprocess.run([PYTHON, ROOT / "binder/postBuild"], check=True)
@@ -61,7 +61,8 @@ def main(job: str = "", *options: str) -> int:
         start += "runpy.run_module('tests.hardware', run_name='__main__')"
         return subprocess.call([sys.executable, "-c", start, *options])
     if job == "test":
-        set_up("dev" if "-m" in options and not any(it.startswith("not ") for it in options) else "test")
+        runs_slow_suites = "-m" in options and not any(option.startswith("not ") for option in options)
+        set_up("dev" if runs_slow_suites else "test")
         workers = min(4, (os.cpu_count() or 1) + 1)  # the tests spend a third of their time waiting
         spread = [f"--numprocesses={workers}", "--dist=worksteal"]  # or one worker gets all the slow browser tests
         return subprocess.call([PYTHON, "-m", "pytest", *spread, *options], cwd=ROOT)

@@ -41,7 +41,7 @@ def measure(lab, rounds):
     return {name: statistics.median(values[1:]) for name, values in times.items()}  # the first warms the disk
 
 
-def first_glimpse(lab):
+def time_to_first_output(lab):
     """Seconds until something is shown, with a driver that takes five to answer."""
     kernel = lab.kernel("ml", STANDIN="cuinit_ms=5000")
     kernel.run("%load_ext ipygpu")
@@ -67,7 +67,7 @@ def main():
         lab.register("ml", installs.clone(source, root / "ml").with_ipygpu().python)
         try:
             found = lab.json("check", "--kernel", "ml")["frameworks"]
-            times, glimpse = measure(lab, options.rounds), first_glimpse(lab)
+            times, first_output = measure(lab, options.rounds), time_to_first_output(lab)
         finally:
             lab.close()
 
@@ -75,7 +75,7 @@ def main():
     baseline = times["TensorFlow's import and listing"]
     for name, seconds in times.items():
         print(f"{name:34}{seconds * 1000:8.0f} ms{seconds / baseline:8.3f}")
-    print(f"{'first output, with a slow driver':34}{glimpse * 1000:8.0f} ms")
+    print(f"{'first output, with a slow driver':34}{first_output * 1000:8.0f} ms")
     print("targets: %gpucheck at most 0.100 of TensorFlow, %load_ext under 30 ms, first output under 1000 ms")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-pytest.register_assert_rewrite("tests.support", "tests.truth.hearing")
+pytest.register_assert_rewrite("tests.support", "tests.truth.comparison")
 
 from tests.support import layouts, needs
 from tests.support.envs import Env
@@ -37,8 +37,8 @@ def pytest_terminal_summary(terminalreporter):
     for outcome in ("passed", "failed"):
         for report in terminalreporter.stats.get(outcome, []):
             facts = dict(report.user_properties)
-            if "judge" in facts:
-                tally[facts["install"], f"judged by {facts['judge']}", outcome] += 1
+            if "reference" in facts:
+                tally[facts["install"], f"compared with {facts['reference']}", outcome] += 1
             if facts.get("repaired"):
                 tally[facts["install"], "repairs confirmed", outcome] += 1
     for (install, what, outcome), number in sorted(tally.items()):

@@ -54,14 +54,13 @@ def kernel(lab, cpu_env):
 
 
 @pytest.mark.frameworks
-def test_the_wrong_kernel_is_found_and_mended_in_a_folder_of_its_own(lab, kernel):
+def test_the_wrong_kernel_is_found_and_repaired_in_a_folder_of_its_own(lab, kernel):
     before = lab.snapshot()
     shown = run(kernel, "works-in-my-terminal")
-    broken, mended = shown['ipygpu("check --kernel python3")'], shown['ipygpu("check --kernel project-gpu")']
-    assert ("wrong-environment" in broken, "wrong-environment" in mended, "no-gpu" in mended) == (True, False, True), (
-        broken,
-        mended,
-    )
+    broken, repaired = shown['ipygpu("check --kernel python3")'], shown['ipygpu("check --kernel project-gpu")']
+    assert "wrong-environment" in broken
+    assert "wrong-environment" not in repaired
+    assert "no-gpu" in repaired
     assert lab.snapshot() == before
     assert not list(lab.temporary.glob("ipygpu-*"))
 

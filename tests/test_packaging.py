@@ -44,16 +44,16 @@ def wheel(tmp_path_factory):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_installs_and_runs(lab, env, wheel, source, ui):
     layouts.asker(env.site, without=["cusolver"])
-    guest = Env.create(lab.root / "guest")
-    install(guest, wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
-    done = lab.run(guest.prefix / "bin/ipygpu", "check", "--python", env.python, "--json")
+    installed = Env.create(lab.root / "installed")
+    install(installed, wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
+    done = lab.run(installed.prefix / "bin/ipygpu", "check", "--python", env.python, "--json")
     assert faults(json.loads(done.stdout)) == ["library-unreachable"]
-    html = lab.run(guest.python, "-c", "import ipygpu; print(ipygpu.__file__, ipygpu.check().to_html())").stdout
-    assert str(guest.site) in html
+    html = lab.run(installed.python, "-c", "import ipygpu; print(ipygpu.__file__, ipygpu.check().to_html())").stdout
+    assert str(installed.site) in html
     assert "no-framework" in html
 
-    install(guest, *(lower_bounds("lab") + lower_bounds("proxy") if source == "wheel" else ["jupyterlab"]))
-    ui.serve(python=guest.python, STANDIN="used_mib=1024")
+    install(installed, *(lower_bounds("lab") + lower_bounds("proxy") if source == "wheel" else ["jupyterlab"]))
+    ui.serve(python=installed.python, STANDIN="used_mib=1024")
     ui.visit()
     ui.open_sidebar()
     ui.sidebar.get_by_text("1.0 / 16.0 GiB").wait_for()
@@ -63,8 +63,11 @@ def test_it_installs_and_runs(lab, env, wheel, source, ui):
 
 def lower_bounds(extra=None):
     declared = [Requirement(line) for line in importlib.metadata.requires("ipygpu")]
-    wanted = [it for it in declared if (it.marker.evaluate({"extra": extra}) if it.marker else not extra)]
-    return [f"{it.name}=={next(iter(it.specifier)).version}" for it in wanted]
+    if extra:
+        wanted = [package for package in declared if package.marker and package.marker.evaluate({"extra": extra})]
+    else:
+        wanted = [package for package in declared if not package.marker]
+    return [f"{package.name}=={next(iter(package.specifier)).version}" for package in wanted]
 
 
 def test_it_upgrades_nothing_at_its_lower_bounds_and_works_there(lab, layout, wheel):

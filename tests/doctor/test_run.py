@@ -1,11 +1,14 @@
-"""`--run`. The marked tests use real frameworks; the rest stage an import that fails."""
+"""`--run`. The marked tests use real frameworks; the rest stage what can't be had without a GPU."""
 
+import json
 import sys
+from pathlib import Path
 
 import pytest
 
 import ipygpu
 from tests.support import layouts
+from tests.support.captures import xplane
 from tests.support.lab import evidence, faults
 
 STAGES = ["import", "device start", "matrix product", "convolution", "profile"]
@@ -25,7 +28,7 @@ STAGES = ["import", "device start", "matrix product", "convolution", "profile"]
     ],
 )
 def test_an_import_that_goes_wrong(lab, env, source, code, words):
-    layouts.write(env.site / "tensorflow/__init__.py", source)
+    layouts.write(env.site / "tensorflow/__init__.py", f"import tempfile; tempfile.mkdtemp()\n{source}")
     report = lab.check(env, "--run", "--timeout", "2")
     assert faults(report) == [code]
     assert "its import" in report["findings"][0]["title"]
@@ -38,6 +41,61 @@ def test_the_child_gets_the_library_path_that_the_kernel_started_with(lab, env):
     kernel = lab.kernel_in(env.with_ipygpu())
     kernel.run("%env LD_LIBRARY_PATH=/too/late")
     assert evidence(kernel.json("%gpucheck --run")) == f"error: ValueError: {lab.driver}"
+
+
+def test_the_child_has_what_a_repair_loaded_into_the_kernel(lab, env):
+    layouts.asker(env.site, without=["cusolver"])
+    layouts.write(env.site / "tensorflow/__init__.py", f"raise ValueError({layouts.opens(env, 'libcusolver.so.11')})")
+    kernel = lab.kernel_in(env.with_ipygpu())
+    kernel.run("%gpufix")
+    assert evidence(kernel.json("%gpucheck --run")) == "error: ValueError: True"
+
+
+def test_the_child_does_not_reserve_the_card_or_silence_its_log(lab, env):
+    settings = "[os.environ[name] for name in ('TF_FORCE_GPU_ALLOW_GROWTH', 'TF_CPP_MIN_LOG_LEVEL')]"
+    layouts.write(env.site / "tensorflow/__init__.py", f"import os; raise ValueError({settings})")
+    report = lab.check(env, "--run", TF_FORCE_GPU_ALLOW_GROWTH="false", TF_CPP_MIN_LOG_LEVEL="3")
+    assert evidence(report) == "error: ValueError: ['true', '0']"
+
+
+def run_on_a_staged_gpu(lab, env, kernels=3, **behaviour):
+    """On the CPU a real framework is compared with itself, so only this can show that the comparison works."""
+    layouts.write(env.site / "tensorflow/__init__.py", Path(__file__).with_name("staged_tensorflow.py").read_text())
+    layouts.write(env.site / "tensorflow/behaviour.json", json.dumps(behaviour))
+    gpu_events = {"Stream #1": [("gemm", 10 * index, 5) for index in range(kernels)]}
+    capture = xplane({"/device:GPU:0": gpu_events, "/host:CPU": {"python": [("matmul", 0, 50)]}})
+    (env.site / "tensorflow/capture").write_bytes(capture)
+    report = lab.check(env, "--run")
+    return report, report["facts"]["trials"]["tensorflow"]
+
+
+def test_a_gpu_that_only_rounds_differently_passes(lab, env):
+    report, trial = run_on_a_staged_gpu(lab, env, matmul=1.001, conv2d=0.998)
+    assert trial["differences"] == pytest.approx({"matrix product": 0.001, "convolution": 0.002})
+    assert (list(trial["seconds"]), trial["on_gpu"], trial["gpu_events"]) == (STAGES, True, 3)
+    assert (faults(report), " ran on " in report["summary"]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "code", "words"),
+    [
+        ({"matmul": 1.05}, "run-wrong-result", "matrix product: off by 5.0%"),
+        ({"conv2d": float("nan")}, "run-wrong-result", "convolution: off by 100.0%"),
+        ({"conv2d": "no algorithm worked"}, "run-failed", "no algorithm worked"),
+        ({"matmul": "RESOURCE_EXHAUSTED"}, "run-inconclusive", "RESOURCE_EXHAUSTED"),
+    ],
+)
+def test_a_gpu_that_computes_wrongly_or_not_at_all(lab, env, behaviour, code, words):
+    report, trial = run_on_a_staged_gpu(lab, env, **behaviour)
+    assert (faults(report), " ran on " in report["summary"]) == ([code], False)
+    assert words in evidence(report)
+    if code == "run-failed":
+        assert trial["failed_stage"] == "convolution"
+
+
+def test_a_profile_with_only_the_hosts_events(lab, env):
+    report, trial = run_on_a_staged_gpu(lab, env, kernels=0)
+    assert (faults(report), trial["gpu_events"]) == (["profile-empty"], 0)
 
 
 @pytest.mark.frameworks

@@ -27,7 +27,7 @@ class SkippedError(Exception):
     """The comparison can't be made here."""
 
 
-def _left(most):
+def _time_left(most):
     left = most if _deadline is None else min(most, _deadline - time.monotonic())
     if left < 2:
         raise SkippedError("the five minutes were up")
@@ -37,7 +37,7 @@ def _left(most):
 def run(*argv, seconds=90, **variables):
     env = {name: str(value) for name, value in (os.environ | variables).items() if value is not None}
     with Children() as children:
-        outcome = children.run(list(map(str, argv)), env=env, timeout=_left(seconds), cwd=children.scratch())
+        outcome = children.run(list(map(str, argv)), env=env, timeout=_time_left(seconds), cwd=children.scratch())
     if outcome.failure:
         raise RuntimeError(f"{outcome.failure}: {outcome.stderr[-600:]}")
     return outcome.stdout
@@ -95,9 +95,9 @@ def sampler():
             raise SkippedError("under MIG, nvidia-smi gives cards and the sampler gives their instances")
         memory = [size if size is None else size / MIB for size in (gpu.memory_total, gpu.memory_used)]
         values = [*memory, gpu.temperature, gpu.utilization, gpu.power_limit]
-        for value, slack, *texts in zip(values, fields.values(), first, last, strict=True):
+        for value, tolerance, *texts in zip(values, fields.values(), first, last, strict=True):
             known = [float(text) for text in texts if not text.startswith("[")]
-            agrees &= not known or (value is not None and min(known) - slack <= value <= max(known) + slack)
+            agrees &= not known or (value is not None and min(known) - tolerance <= value <= max(known) + tolerance)
         computing = {str(client.pid) for client in gpu.clients if not client.graphics_only}
         listed = {pid for card, pid in processes if card == uuid}
         agrees &= gpu.name == name and computing == listed
@@ -110,16 +110,16 @@ def stand_in():
     """The same questions to the real driver, and to the stand-in with as many GPUs."""
     if sys.platform != "linux" or not shutil.which("cc"):
         raise SkippedError("the stand-in needs Linux and cc")
-    real = ask("tests.hardware.driver_habits", CUDA_VISIBLE_DEVICES=None)
+    real = ask("tests.hardware.driver_behaviour", CUDA_VISIBLE_DEVICES=None)
     with Children() as children:
         folder = children.scratch()
         run("sh", ROOT / "tests/standin/build.sh", folder)
         scenario = {"LD_LIBRARY_PATH": f"{folder}/lib", "STANDIN": f"count={real['count']}", "STANDIN_FILE": None}
-        staged = ask("tests.hardware.driver_habits", CUDA_VISIBLE_DEVICES=None, **scenario)
+        staged = ask("tests.hardware.driver_behaviour", CUDA_VISIBLE_DEVICES=None, **scenario)
     return staged == real, staged, real
 
 
-def _in(framework, task, device="gpu", **variables):
+def _run_workload(framework, task, device="gpu", **variables):
     if importlib.util.find_spec(framework) is None:
         raise SkippedError(f"{framework} is not installed")
     answer = ask("tests.hardware.workloads", framework, task, device, **variables)
@@ -129,12 +129,12 @@ def _in(framework, task, device="gpu", **variables):
 
 
 def verdict(framework, **variables):
-    answer = _in(framework, "verdict", **variables)
+    answer = _run_workload(framework, "verdict", **variables)
     return answer["ours"]["gpu"] == ("ready" if answer["gpus"] else "blocked"), answer["ours"], {"gpus": answer["gpus"]}
 
 
-def proof(framework):
-    answer = _in(framework, "proof")
+def trial_run(framework):
+    answer = _run_workload(framework, "run")
     trial = answer["trial"]
     agrees = trial["on_gpu"] and max(trial["differences"].values(), default=1) < 0.01
     has_profile = trial["gpu_events"] or "cupti-refused" in answer["codes"]
@@ -142,7 +142,7 @@ def proof(framework):
 
 
 def memory(framework, device="gpu"):
-    answer = _in(framework, "memory", device)
+    answer = _run_workload(framework, "memory", device)
     agrees = answer["held"] == [answer["allocated"]]
     if device == "gpu":
         # The allocator's own count must rise by as much, and the account must add up to the driver's figure.
@@ -152,13 +152,13 @@ def memory(framework, device="gpu"):
 
 
 def capture(framework, device="gpu"):
-    answer = _in(framework, "capture", device)
+    answer = _run_workload(framework, "capture", device)
     found = answer["profile"]
     steps = found["steps"] or {"count": 0, "mean_ms": 0}
     agrees = steps["count"] >= answer["steps"] - 3
     if device == "gpu":
         # Large products one after another keep the GPU busy for the whole of the time on the clock.
-        agrees &= sum(it["kernel_count"] for it in found["devices"]) >= answer["steps"] * answer["products"]
+        agrees &= sum(gpu["kernel_count"] for gpu in found["devices"]) >= answer["steps"] * answer["products"]
         agrees &= found["bottleneck"] == "device" and abs(steps["mean_ms"] / answer["step_ms"] - 1) < 0.25
     kept = {key: found[key] for key in ("bottleneck", "steps", "breakdown", "devices", "peak_memory")}
     kept |= {"top_ops": found["top_ops"][:3], "codes": [finding["code"] for finding in found["findings"]]}
@@ -172,7 +172,7 @@ COMPARISONS = {"sampler": sampler, "stand-in": stand_in} | {
         "capture": capture,
         "memory": memory,
         "verdict with the GPU hidden": functools.partial(verdict, CUDA_VISIBLE_DEVICES=""),
-        "--run": proof,
+        "--run": trial_run,
     }.items()
     for framework in FRAMEWORK_NAMES
 }

@@ -1,4 +1,4 @@
-"""The comparisons on a real GPU, and a rehearsal of the suite itself where there is none."""
+"""The comparisons on a real GPU, and tests of the suite itself that need none."""
 
 import getpass
 import json
@@ -38,22 +38,22 @@ def test_it_notices_a_difference_and_writes_one_redacted_file(lab):
     path = f"{lab.driver.parent}/bin:{sys.prefix}/bin:/usr/bin:/bin"
     scenario = "count=2;used_mib=900;gpu0.procs=4242:500"
     assert suite(lab, PATH=path, STANDIN=scenario).returncode == 0
-    liar = layouts.write(
+    wrong_smi = layouts.write(
         lab.root / "bin/nvidia-smi",
         f'#!/bin/sh\nSTANDIN="count=2;used_mib=5000" exec {lab.driver.parent}/bin/nvidia-smi "$@"',
     )
-    liar.chmod(0o755)
+    wrong_smi.chmod(0o755)
     assert suite(lab, PATH=path, STANDIN=scenario).returncode == 2, "an earlier file is kept"
     [file] = lab.work.iterdir()
     text = file.read_text()
-    outcomes = {it["name"]: it["outcome"] for it in json.loads(text)["results"]}
+    outcomes = {result["name"]: result["outcome"] for result in json.loads(text)["results"]}
     assert (outcomes["sampler"], outcomes["stand-in"]) == ("agrees", "agrees")
     assert not any(private in text for private in (str(lab.home), "4242", "GPU-"))
     with suppress(KeyError, OSError):  # a container's user may have no name
         assert f"/{getpass.getuser()}/" not in text
     assert redactor()(text) == text
     file.unlink()
-    done = suite(lab, PATH=f"{liar.parent}:{path}", STANDIN=scenario)
+    done = suite(lab, PATH=f"{wrong_smi.parent}:{path}", STANDIN=scenario)
     assert (done.returncode, "differs  sampler" in done.stdout) == (1, True)
 
 

@@ -38,7 +38,7 @@ class Jax:
         import jax
 
         self.jax = jax
-        self.gpus = sum(it.platform == "gpu" for it in jax.devices())
+        self.gpus = sum(device.platform == "gpu" for device in jax.devices())
 
     def floats(self, *shape):
         return self.jax.numpy.ones(shape).block_until_ready()
@@ -48,11 +48,12 @@ def memory(framework, device):
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.first = framework.floats(8)
 
-    def ours(report):
-        return next((it for it in report["devices"] if it["device"] == "cuda:0"), {"parts": [], "memory_used": None})
+    def first_gpu(report):
+        accounts = {account["device"]: account for account in report["devices"]}
+        return accounts.get("cuda:0", {"parts": [], "memory_used": None})
 
     def tensors(report):
-        return sum(part["bytes"] or 0 for part in ours(report)["parts"] if part["kind"] == "tensors")
+        return sum(part["bytes"] or 0 for part in first_gpu(report)["parts"] if part["kind"] == "tensors")
 
     before = ipygpu.memory().to_dict()
     main.known = framework.floats(2**13, 2**13)
@@ -60,10 +61,10 @@ def memory(framework, device):
     after = ipygpu.memory().to_dict()
     answer = {
         "allocated": 4 * 2**26,
-        "held": [it["bytes"] for it in after["holders"] if it["bytes"] > 2**20],
+        "held": [holder["bytes"] for holder in after["holders"] if holder["bytes"] > 2**20],
         "tensors_rose": tensors(after) - tensors(before),
-        "parts": sum(part["bytes"] or 0 for part in ours(after)["parts"] if part["kind"] != "free"),
-        "memory_used": ours(after)["memory_used"],
+        "parts": sum(part["bytes"] or 0 for part in first_gpu(after)["parts"] if part["kind"] != "free"),
+        "memory_used": first_gpu(after)["memory_used"],
         "why_it_ran_out": None,
     }
     if device == "gpu":
@@ -97,16 +98,14 @@ def capture(framework, device):
 
 
 def main(name, task, device):
-    if task in ("verdict", "proof"):
-        report = ipygpu.check(framework=name, shell=False, run=task == "proof", timeout=15)
+    if task in ("verdict", "run"):
+        report = ipygpu.check(framework=name, shell=False, run=task == "run", timeout=15)
         ours = {"gpu": report.frameworks[name].gpu, "codes": [finding.code for finding in report.findings]}
-        if task == "proof":
+        if task == "run":
             trial = report.to_dict()["facts"]["trials"][name]
-            return (
-                {"skipped": f"{name} has no GPU"}
-                if ours["gpu"] == "blocked" and not trial["on_gpu"]
-                else ours | {"trial": trial}
-            )
+            if ours["gpu"] == "blocked" and not trial["on_gpu"]:
+                return {"skipped": f"{name} has no GPU"}
+            return ours | {"trial": trial}
     framework = {"tensorflow": TensorFlow, "torch": Torch, "jax": Jax}[name](device)
     if task == "verdict":
         return {"ours": ours, "gpus": framework.gpus}

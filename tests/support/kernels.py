@@ -77,8 +77,8 @@ class Kernel:
     def json(self, magic):
         return json.loads(self.run(f"{magic} --json").stream("stdout"))
 
-    def wait_for(self, is_it):
-        while not is_it(self._client.get_iopub_msg(timeout=60)):
+    def wait_for(self, is_wanted):
+        while not is_wanted(self._client.get_iopub_msg(timeout=60)):
             pass
 
     def has_more_to_say(self):

@@ -51,10 +51,8 @@ def library(path, source="", *, soname=None, runpath=(), rpath=False, links=()):
 
     uses = [symbol(link) for link in links]
     declarations = "".join(f"int {name}(void);" for name in uses)
-    source = (
-        source
-        or f"{declarations} int {symbol(path)}(void) {{ return {'+'.join(['0', *(f'{it}()' for it in uses)])}; }}"
-    )
+    calls = "".join(f" + {name}()" for name in uses)
+    source = source or f"{declarations} int {symbol(path)}(void) {{ return 0{calls}; }}"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     options = [f"-Wl,-soname,{soname or path.name}", f"-Wl,--{'disable' if rpath else 'enable'}-new-dtags"]
@@ -107,7 +105,10 @@ def ptxas(folder, version):
 
 
 def asker(site, *, without=(), rpath=False):
-    """`without` names wheels to leave off its search path, as TensorFlow 2.21.0 does with cuSOLVER."""
+    """Build TensorFlow's own library, which asks the loader for the others.
+
+    `without` names wheels to leave off its search path, as TensorFlow 2.21.0 does with cuSOLVER.
+    """
     folders = [f"$ORIGIN/../nvidia/{wheel}/lib" for wheel in _LIBRARIES if wheel not in ("nvjitlink", *without)]
     library(site / "tensorflow/libtensorflow_framework.so.2", _ASKER, runpath=folders, rpath=rpath)
 

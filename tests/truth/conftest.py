@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.lab import Lab
 from tests.truth import installs
-from tests.truth.hearing import Hearing
+from tests.truth.comparison import Comparison
 
 
 def pytest_generate_tests(metafunc):
@@ -35,17 +35,17 @@ def env(lab, install):
 
 
 @pytest.fixture
-def court(lab, env, install, record_property):
-    return Hearing(lab, env, install, record_property)
+def comparison(lab, env, install, record_property):
+    return Comparison(lab, env, install, record_property)
 
 
 @pytest.fixture
-def no_system_toolkit(court):
+def no_system_toolkit(comparison):
     """Hide /usr/local/cuda from this test's processes alone."""
     if os.path.isdir("/usr/local/cuda"):
         if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
             pytest.skip("needs `unshare -rm` to hide the system's CUDA toolkit")
-        court.wrapper = (
+        comparison.wrapper = (
             "unshare",
             "-rm",
             "sh",

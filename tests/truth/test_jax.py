@@ -6,78 +6,78 @@ import pytest
 
 from tests.support import layouts
 from tests.support.lab import faults
-from tests.truth.hearing import LISTING, MAPPED, SOURCE
+from tests.truth.comparison import LISTING, MAPPED, SOURCE
 
 INSTALLS = "jax"
 pytestmark = [pytest.mark.truth, pytest.mark.timeout(1200)]
 
 
-def test_as_shipped(court):
-    _, real = court.hear(MAPPED, "")
+def test_as_shipped(comparison):
+    _, real = comparison.run(MAPPED, "")
     assert real["gpus"] == 1
     assert real["has_plugin_operations"]
 
 
-def test_what_it_preloads_wins_over_the_library_path(court, lab):
+def test_what_it_preloads_wins_over_the_library_path(comparison, lab):
     stray = layouts.library(lab.root / "toolkit/libcufft.so.11")
-    _, real = court.hear(MAPPED, "", LD_LIBRARY_PATH=lab.library_path(stray.parent))
+    _, real = comparison.run(MAPPED, "", LD_LIBRARY_PATH=lab.library_path(stray.parent))
     assert str(stray) not in real["mapped"]
 
 
-def test_an_older_toolkit_shadows_what_it_does_not_preload(court, lab):
+def test_an_older_toolkit_shadows_what_it_does_not_preload(comparison, lab):
     stray = layouts.library(lab.root / "toolkit/libnvJitLink.so.12")
-    court.hear(LISTING, "library-shadowed", LD_LIBRARY_PATH=lab.library_path(stray.parent))
+    comparison.run(LISTING, "library-shadowed", LD_LIBRARY_PATH=lab.library_path(stray.parent))
 
 
 @pytest.mark.parametrize("library", ["cudnn", "cusparse", "cublas"])
-def test_a_library_is_not_installed(court, env, library):
+def test_a_library_is_not_installed(comparison, env, library):
     env.uninstall(f"lib{library}.so*")
-    court.hear(LISTING, "library-missing")
+    comparison.run(LISTING, "library-missing")
 
 
-def test_it_starts_without_cusolver(court, env):
+def test_it_starts_without_cusolver(comparison, env):
     env.uninstall("libcusolver.so*")
-    report, real = court.hear(LISTING, "library-missing")
+    report, real = comparison.run(LISTING, "library-missing")
     assert (report["verdict"], real["gpus"]) == ("warning", 1)
 
 
 @pytest.mark.usefixtures("no_system_toolkit")
-def test_it_refuses_the_gpu_when_cupti_is_in_the_toolkits_extras(court, env, lab):
+def test_it_refuses_the_gpu_when_cupti_is_in_the_toolkits_extras(comparison, env, lab):
     env.move("libcupti.so*", lab.root / "cuda/extras/CUPTI/lib64")
-    court.hear(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
+    comparison.run(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
 
 
-def test_a_library_is_only_on_the_terminals_path(court, env, lab):
+def test_a_library_is_only_on_the_terminals_path(comparison, env, lab):
     lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libcudnn*', lab.root / 'cudnn')}")
-    court.hear(LISTING, "path-not-inherited")
+    comparison.run(LISTING, "path-not-inherited")
 
 
-def test_the_driver_is_only_on_the_terminals_path(court, lab):
+def test_the_driver_is_only_on_the_terminals_path(comparison, lab):
     lab.bashrc(f"export LD_LIBRARY_PATH={lab.driver}")
-    court.hear(LISTING, "path-not-inherited", LD_LIBRARY_PATH=None)
+    comparison.run(LISTING, "path-not-inherited", LD_LIBRARY_PATH=None)
 
 
-def test_there_is_no_plugin(court, env):
+def test_there_is_no_plugin(comparison, env):
     for path in [*env.site.glob("jax_cuda*"), env.site / "jax_plugins"]:
         shutil.rmtree(path)
-    court.hear(LISTING, "cpu-only-build")
+    comparison.run(LISTING, "cpu-only-build")
 
 
-def test_the_plugin_is_of_another_release(court, env):
+def test_the_plugin_is_of_another_release(comparison, env):
     record = next(env.site.glob("jax_cuda12_plugin-*.dist-info"))
     record.rename(record.with_name("jax_cuda12_plugin-0.9.0.dist-info"))
     env.rewrite(env.site / "jax_cuda12_plugin/version.py", b"__version__ = '0.9.0'\n")
-    _, real = court.hear(LISTING, "jax-plugin-mismatch")
+    _, real = comparison.run(LISTING, "jax-plugin-mismatch")
     assert not real["has_plugin_operations"]
 
 
-def test_every_device_is_hidden(court):
-    court.hear(LISTING, "devices-hidden", CUDA_VISIBLE_DEVICES="")
+def test_every_device_is_hidden(comparison):
+    comparison.run(LISTING, "devices-hidden", CUDA_VISIBLE_DEVICES="")
 
 
-def test_the_gpu_is_too_old(court):
+def test_the_gpu_is_too_old(comparison):
     """JAX, "Installation": on CUDA 12 it supports compute capability 5.2 and later."""
-    court.hear(SOURCE, "gpu-too-old", STANDIN="cc=3.5")
+    comparison.run(SOURCE, "gpu-too-old", STANDIN="cc=3.5")
 
 
 def test_in_a_kernel_whose_code_chooses_the_cpu(lab, env):

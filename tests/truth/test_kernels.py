@@ -1,4 +1,4 @@
-"""`%gpucheck` and `%gpufix` in real kernels, on TensorFlow 2.21.0, with TensorFlow as the judge."""
+"""`%gpucheck` and `%gpufix` in real kernels, on TensorFlow 2.21.0, compared with what TensorFlow then does."""
 
 import json
 import os
@@ -75,7 +75,7 @@ def test_a_healthy_install_is_clean_and_untouched(lab, healthy):
     kernel.run("%gpucheck")
     assert (report["verdict"], report["frameworks"]["tensorflow"]["gpu"]) == ("ok", "ready")
     assert kernel.value(CUDA_FILES) == []
-    assert kernel.value("[it for it in __import__('sys').modules if it.startswith('tensorflow')]") == []
+    assert kernel.value("[name for name in __import__('sys').modules if name.startswith('tensorflow')]") == []
     assert kernel.value("dict(__import__('os').environ)") == variables
     assert kernel.value(GPUS) == 1
     assert kernel.json("%gpucheck")["verdict"] == "ok"
@@ -143,11 +143,11 @@ def test_a_capture_leaves_a_missing_cupti_repairable(lab, healthy):
     assert "won't load" not in str(kernel.run(capture).displays)
     assert kernel.value(mapped) == [str(folder / "libcupti.so.12")]
 
-    stubborn = lab.kernel("ml")
-    stubborn.run("%load_ext ipygpu")
-    stubborn.run(capture, ok=False)
-    stubborn.run(capture)
-    assert "finds CUPTI" in json.dumps(stubborn.json("%gpuprofile")["findings"])
+    unrepaired = lab.kernel("ml")
+    unrepaired.run("%load_ext ipygpu")
+    unrepaired.run(capture, ok=False)
+    unrepaired.run(capture)
+    assert "finds CUPTI" in json.dumps(unrepaired.json("%gpuprofile")["findings"])
 
 
 def test_the_notebooks_recorded_report_is_still_true(lab, env):
@@ -183,7 +183,7 @@ def test_tensorflow_is_only_in_the_terminals_environment(lab, env):
 
 
 @pytest.mark.parametrize("before", ["pass", "import tensorflow"])
-def test_gpufix_mends_the_release_as_shipped(lab, env, before):
+def test_gpufix_repairs_the_release_as_shipped(lab, env, before):
     kernel = lab.kernel_in(env)
     kernel.run(before)
     assert faults(kernel.json("%gpucheck")) == ["library-unreachable"]
@@ -206,7 +206,7 @@ def test_after_a_listing_it_takes_a_restart(lab, env):
 
 
 @pytest.mark.exhaustive
-def test_a_listing_stays_empty_after_the_fault_is_mended(lab, env, cusolver):
+def test_a_listing_stays_empty_after_the_fault_is_repaired(lab, env, cusolver):
     kernel = lab.kernel_in(env)
     assert kernel.value(GPUS) == 0
     (env.site / "nvidia/cublas/lib/libcusolver.so.11").symlink_to(cusolver / "libcusolver.so.11")

@@ -1,4 +1,4 @@
-"""Broken and healthy installs of real TensorFlow. Each case names its judge."""
+"""Broken and healthy installs of real TensorFlow. Each case names the reference that ipygpu is compared with."""
 
 import os
 
@@ -7,7 +7,7 @@ import pytest
 from ipygpu.nvidia.catalog import version_of
 from tests.support import layouts
 from tests.support.lab import evidence, faults
-from tests.truth.hearing import LISTING, MAPPED, SEARCH, SOURCE
+from tests.truth.comparison import LISTING, MAPPED, SEARCH, SOURCE
 
 INSTALLS = "tensorflow"
 pytestmark = [pytest.mark.truth, pytest.mark.timeout(1200)]
@@ -35,8 +35,8 @@ def toolkit(root):
     return root
 
 
-def test_as_shipped(court, install):
-    report, real = court.hear(LISTING)
+def test_as_shipped(comparison, install):
+    report, real = comparison.run(LISTING)
     if install == "tensorflow-2.21.0":
         assert real["gpus"] == 0
         assert faults(report) == ["library-unreachable"]
@@ -45,102 +45,104 @@ def test_as_shipped(court, install):
 
 @pytest.mark.usefixtures("healthy")
 class TestFromAHealthyInstall:
-    def test_untouched(self, court):
-        _, real = court.hear(MAPPED, "")
+    def test_untouched(self, comparison):
+        _, real = comparison.run(MAPPED, "")
         assert real["gpus"] == 1
 
     @exhaustive
-    def test_with_folders_on_the_path_that_do_not_exist(self, court, lab):
-        court.hear(LISTING, "", LD_LIBRARY_PATH=f"/usr/local/nvidia/lib:{lab.env['LD_LIBRARY_PATH']}")
+    def test_with_folders_on_the_path_that_do_not_exist(self, comparison, lab):
+        comparison.run(LISTING, "", LD_LIBRARY_PATH=f"/usr/local/nvidia/lib:{lab.env['LD_LIBRARY_PATH']}")
 
     @pytest.mark.parametrize(
         "library",
-        ["cudnn", *(pytest.param(it, marks=exhaustive) for it in ("cufft", "cudart", "cublasLt", "cusparse"))],
+        ["cudnn", *(pytest.param(name, marks=exhaustive) for name in ("cufft", "cudart", "cublasLt", "cusparse"))],
     )
-    def test_a_library_is_not_installed(self, court, env, library):
+    def test_a_library_is_not_installed(self, comparison, env, library):
         env.uninstall(f"lib{library}.so*")
-        _, real = court.hear(LISTING, "library-missing")
+        _, real = comparison.run(LISTING, "library-missing")
         assert real["gpus"] == 0
 
     @exhaustive
-    def test_curand_is_not_installed(self, court, env, release):
+    def test_curand_is_not_installed(self, comparison, env, release):
         env.uninstall("libcurand.so*")
-        court.hear(LISTING, "library-missing" if release < (2, 14) else "")
+        comparison.run(LISTING, "library-missing" if release < (2, 14) else "")
 
-    def test_a_listed_file_is_gone(self, court, env):
+    def test_a_listed_file_is_gone(self, comparison, env):
         env.remove("libcufft.so*")
-        court.hear(LISTING, "library-damaged")
+        comparison.run(LISTING, "library-damaged")
 
     @exhaustive
-    def test_a_file_is_cut_short(self, court, env):
+    def test_a_file_is_cut_short(self, comparison, env):
         path = env.files("libcufft.so*")[0]
         with path.open("rb") as file:
             env.rewrite(path, file.read(1 << 20))
-        court.hear(LISTING, "library-damaged")
+        comparison.run(LISTING, "library-damaged")
 
-    def test_a_file_is_not_a_library(self, court, env):
+    def test_a_file_is_not_a_library(self, comparison, env):
         env.rewrite(env.files("libcusolver.so*")[0], b"<html>404</html>" * 100)
-        court.hear(LISTING, "library-damaged")
+        comparison.run(LISTING, "library-damaged")
 
     @exhaustive
-    def test_cudnn_is_of_another_major(self, court, env):
+    def test_cudnn_is_of_another_major(self, comparison, env):
         folder = env.files("libcudnn.so*")[0].parent
         env.uninstall("libcudnn*")
         layouts.library(folder / "libcudnn.so.7")
-        court.hear(LISTING, "library-wrong-version")
+        comparison.run(LISTING, "library-wrong-version")
 
     @exhaustive
-    def test_a_library_is_in_a_toolkit_off_the_path(self, court, env, lab):
+    def test_a_library_is_in_a_toolkit_off_the_path(self, comparison, env, lab):
         env.move("libcufft.so*", lab.root / "cuda/lib64")
-        court.hear(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
+        comparison.run(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
 
     @exhaustive
-    def test_a_library_is_only_on_the_terminals_path(self, court, env, lab):
+    def test_a_library_is_only_on_the_terminals_path(self, comparison, env, lab):
         lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libcudnn*', lab.root / 'cudnn')}")
-        court.hear(LISTING, "path-not-inherited")
+        comparison.run(LISTING, "path-not-inherited")
 
     @exhaustive
-    def test_the_driver_is_only_on_the_terminals_path(self, court, env, lab):
+    def test_the_driver_is_only_on_the_terminals_path(self, comparison, env, lab):
         lab.bashrc(f"export LD_LIBRARY_PATH={lab.driver}")
-        court.hear(LISTING, "path-not-inherited", LD_LIBRARY_PATH=":".join(map(str, env.library_folders)))
+        comparison.run(LISTING, "path-not-inherited", LD_LIBRARY_PATH=":".join(map(str, env.library_folders)))
 
-    def test_another_copy_on_the_path_wins_where_the_build_lets_it(self, court, env, lab):
+    def test_another_copy_on_the_path_wins_where_the_build_lets_it(self, comparison, env, lab):
         (lab.root / "first").mkdir()
         for path in env.files("libcufft.so*"):
             os.link(path.resolve(), lab.root / "first" / path.name)
-        court.hear(MAPPED, "", LD_LIBRARY_PATH=f"{lab.root / 'first'}:{lab.env['LD_LIBRARY_PATH']}")
+        comparison.run(MAPPED, "", LD_LIBRARY_PATH=f"{lab.root / 'first'}:{lab.env['LD_LIBRARY_PATH']}")
 
-    def test_an_older_toolkit_shadows_nvjitlink(self, court, env, lab):
+    def test_an_older_toolkit_shadows_nvjitlink(self, comparison, env, lab):
         layouts.library(lab.root / "old/libnvJitLink.so.12")
         expected = "library-shadowed" if env.files("libnvJitLink.so.12") else ""
-        court.hear(LISTING, expected, LD_LIBRARY_PATH=f"{lab.root / 'old'}:{lab.env['LD_LIBRARY_PATH']}")
+        comparison.run(LISTING, expected, LD_LIBRARY_PATH=f"{lab.root / 'old'}:{lab.env['LD_LIBRARY_PATH']}")
 
     @exhaustive
-    def test_cupti_is_in_the_toolkits_extras(self, court, env, lab, release):
+    def test_cupti_is_in_the_toolkits_extras(self, comparison, env, lab, release):
         env.move("libcupti.so*", lab.root / "cuda/extras/CUPTI/lib64")
         # No wheel has the CUPTI 11.2 that 2.10 wants.
-        _, real = court.hear(MAPPED, "library-unreachable" if release > (2, 10) else None, CUDA_HOME=lab.root / "cuda")
+        _, real = comparison.run(
+            MAPPED, "library-unreachable" if release > (2, 10) else None, CUDA_HOME=lab.root / "cuda"
+        )
         assert not [path for path in real["mapped"] if "extras/CUPTI" in path]
 
-    def test_an_unversioned_cupti_of_another_major_is_taken(self, court, env, lab):
+    def test_an_unversioned_cupti_of_another_major_is_taken(self, comparison, env, lab):
         env.uninstall("libcupti.so*")
         other = layouts.library(lab.root / "other/libcupti.so.99")
         other.with_name("libcupti.so").symlink_to(other)
         path = f"{other.parent}:{lab.env['LD_LIBRARY_PATH']}"
-        report, real = court.hear(MAPPED, "library-wrong-version", LD_LIBRARY_PATH=path)
+        report, real = comparison.run(MAPPED, "library-wrong-version", LD_LIBRARY_PATH=path)
         assert str(other) in real["mapped"]
         assert f"{other} instead" in evidence(report)
 
-    def test_a_part_of_cudnn_is_gone(self, court, env, release):
+    def test_a_part_of_cudnn_is_gone(self, comparison, env, release):
         """Before 2.21 the listing does not open it. libcudnn's own message: "Could not load library"."""
         env.remove("libcudnn_graph.so*" if env.files("libcudnn_graph.so*") else "libcudnn_ops_infer.so*")
-        court.hear(LISTING if release >= (2, 21) else SOURCE, "library-damaged")
+        comparison.run(LISTING if release >= (2, 21) else SOURCE, "library-damaged")
 
-    def test_nvml_is_missing(self, court, env, lab, release):
+    def test_nvml_is_missing(self, comparison, env, lab, release):
         (lab.root / "driver").mkdir()
         (lab.root / "driver/libcuda.so.1").symlink_to(lab.driver / "libcuda.so.1")
         path = ":".join(map(str, [*env.library_folders, lab.root / "driver"]))
-        court.hear(LISTING, "nvml-failed" if release >= (2, 21) else "", LD_LIBRARY_PATH=path)
+        comparison.run(LISTING, "nvml-failed" if release >= (2, 21) else "", LD_LIBRARY_PATH=path)
 
     @pytest.mark.parametrize(
         ("variables", "expected"),
@@ -153,43 +155,43 @@ class TestFromAHealthyInstall:
         ],
         ids=lambda value: next(iter(value.values())) if isinstance(value, dict) else "",
     )
-    def test_the_driver_says_no(self, court, variables, expected):
-        court.hear(LISTING, expected, **variables)
+    def test_the_driver_says_no(self, comparison, variables, expected):
+        comparison.run(LISTING, expected, **variables)
 
-    def test_a_small_second_gpu_is_ignored(self, court):
-        _, real = court.hear(LISTING, "gpu-ignored", STANDIN="count=2;gpu1.sms=4")
+    def test_a_small_second_gpu_is_ignored(self, comparison):
+        _, real = comparison.run(LISTING, "gpu-ignored", STANDIN="count=2;gpu1.sms=4")
         assert real["gpus"] == 1
 
     @exhaustive
-    def test_a_small_only_gpu_is_used(self, court):
-        court.hear(LISTING, "", STANDIN="sms=4")
+    def test_a_small_only_gpu_is_used(self, comparison):
+        comparison.run(LISTING, "", STANDIN="sms=4")
 
-    def test_the_driver_is_too_old(self, court):
+    def test_the_driver_is_too_old(self, comparison):
         """NVIDIA, "CUDA Compatibility": CUDA 11 needs driver 450, and CUDA 12 needs 525."""
-        court.hear(SOURCE, "driver-too-old", STANDIN="cuda=10020;driver=440.33")
+        comparison.run(SOURCE, "driver-too-old", STANDIN="cuda=10020;driver=440.33")
 
-    def test_cudnn_is_older_than_the_build(self, court, env, release):
+    def test_cudnn_is_older_than_the_build(self, comparison, env, release):
         """TensorFlow, `IsSourceCompatibleWithCudnnLibrary`: the minor version must be at least the build's."""
         if release < (2, 16):
             pytest.skip("this build does not ship the version of cuDNN that it was built for")
         folder = env.files("libcudnn.so*")[0].parent
         layouts.cudnn_header(folder.parent / "include", 8 if env.files("libcudnn.so.8") else 9, 1)
-        court.hear(SOURCE, "cudnn-too-old")
+        comparison.run(SOURCE, "cudnn-too-old")
 
     @pytest.mark.usefixtures("no_system_toolkit")
-    def test_the_compiler_is_in_a_toolkit_that_xla_does_not_search(self, court, env, lab, release):
+    def test_the_compiler_is_in_a_toolkit_that_xla_does_not_search(self, comparison, env, lab, release):
         if release < (2, 19):
             pytest.skip("this build does not export both of XLA's searches")
         (lab.root / "cuda").mkdir()
         for name in ("bin", "nvvm"):
             (env.site / "nvidia/cuda_nvcc" / name).rename(lab.root / "cuda" / name)
-        _, real = court.hear(SEARCH, "xla-tools-missing", CUDA_PATH=lab.root / "cuda")
+        _, real = comparison.run(SEARCH, "xla-tools-missing", CUDA_PATH=lab.root / "cuda")
         assert (real["libdevice"], real["ptxas"]) == (None, None)
 
     @pytest.mark.usefixtures("no_system_toolkit")
-    def test_a_ptxas_that_xla_refuses_is_passed_over(self, court, lab, release):
+    def test_a_ptxas_that_xla_refuses_is_passed_over(self, comparison, lab, release):
         if release < (2, 19):
             pytest.skip("this build does not export both of XLA's searches")
         layouts.ptxas(lab.root / "bad", "12.3.103")
-        _, real = court.hear(SEARCH, "", PATH=f"{lab.root / 'bad'}:{lab.env['PATH']}")
+        _, real = comparison.run(SEARCH, "", PATH=f"{lab.root / 'bad'}:{lab.env['PATH']}")
         assert real["ptxas"].endswith("cuda_nvcc/bin/ptxas")

@@ -6,89 +6,90 @@ import pytest
 
 from tests.support import layouts
 from tests.support.lab import faults
-from tests.truth.hearing import LISTING, MAPPED, SOURCE
+from tests.truth.comparison import LISTING, MAPPED, SOURCE
 
 INSTALLS = "torch"
 pytestmark = [pytest.mark.truth, pytest.mark.timeout(1200)]
 
 
-def test_as_shipped(court):
-    _, real = court.hear(MAPPED, "")
+def test_as_shipped(comparison):
+    _, real = comparison.run(MAPPED, "")
     assert real["gpus"] == 1
 
 
-def test_its_wheels_win_over_the_library_path(court, lab):
+def test_its_wheels_win_over_the_library_path(comparison, lab):
     stray = layouts.library(lab.root / "toolkit/libcublas.so.13")
-    _, real = court.hear(MAPPED, "", LD_LIBRARY_PATH=lab.library_path(stray.parent))
+    _, real = comparison.run(MAPPED, "", LD_LIBRARY_PATH=lab.library_path(stray.parent))
     assert str(stray) not in real["mapped"]
 
 
-def test_wheels_elsewhere_on_sys_path_are_preloaded(court, env, lab):
+def test_wheels_elsewhere_on_sys_path_are_preloaded(comparison, env, lab):
     (lab.root / "layer").mkdir()
     (env.site / "nvidia").rename(lab.root / "layer/nvidia")
     for record in env.site.glob("nvidia*.dist-info"):
         record.rename(lab.root / "layer" / record.name)
     (env.site / "layer.pth").write_text(str(lab.root / "layer"))
-    court.hear(MAPPED, "")
+    comparison.run(MAPPED, "")
 
 
 @pytest.mark.parametrize("library", ["cudnn", "nccl", "cufft"])
-def test_a_library_is_not_installed(court, env, library):
+def test_a_library_is_not_installed(comparison, env, library):
     env.uninstall(f"lib{library}.so*")
-    _, real = court.hear(LISTING, "library-missing")
+    _, real = comparison.run(LISTING, "library-missing")
     assert f"lib{library}.so" in real["error"]
 
 
-def test_a_part_of_cudnn_is_gone(court, env):
+def test_a_part_of_cudnn_is_gone(comparison, env):
     env.remove("libcudnn_graph.so*")
-    court.hear(LISTING, "library-damaged")
+    comparison.run(LISTING, "library-damaged")
 
 
-def test_a_file_is_not_a_library(court, env):
+def test_a_file_is_not_a_library(comparison, env):
     env.rewrite(env.files("libcurand.so*")[0], b"text" * 100)
-    court.hear(LISTING, "library-damaged")
+    comparison.run(LISTING, "library-damaged")
 
 
-def test_nccl_is_older_than_the_build(court, env):
+def test_nccl_is_older_than_the_build(comparison, env):
     layouts.library(env.files("libnccl.so.2")[0])
-    _, real = court.hear(LISTING, "library-mismatch")
+    _, real = comparison.run(LISTING, "library-mismatch")
     assert "undefined symbol: nccl" in real["error"]
 
 
-def test_a_library_is_only_on_the_terminals_path(court, env, lab):
+def test_a_library_is_only_on_the_terminals_path(comparison, env, lab):
     lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libnccl.so*', lab.root / 'nccl')}")
-    court.hear(LISTING, "path-not-inherited")
+    comparison.run(LISTING, "path-not-inherited")
 
 
-def test_a_library_is_in_a_toolkit_off_the_path(court, env, lab):
+def test_a_library_is_in_a_toolkit_off_the_path(comparison, env, lab):
     env.move("libcufft.so*", lab.root / "cuda/lib64")
-    court.hear(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
+    comparison.run(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
 
 
-def test_the_driver_is_only_on_the_terminals_path(court, lab):
+def test_the_driver_is_only_on_the_terminals_path(comparison, lab):
     lab.bashrc(f"export LD_LIBRARY_PATH={lab.driver}")
-    _, real = court.hear(LISTING, "path-not-inherited", LD_LIBRARY_PATH=None)
+    _, real = comparison.run(LISTING, "path-not-inherited", LD_LIBRARY_PATH=None)
     assert "Found no NVIDIA driver" in real["error"]
 
 
-def test_the_driver_is_too_old(court):
-    _, real = court.hear(LISTING, "driver-too-old", STANDIN="cuda=12040;driver=550.54.14")
+def test_the_driver_is_too_old(comparison):
+    _, real = comparison.run(LISTING, "driver-too-old", STANDIN="cuda=12040;driver=550.54.14")
     assert "too old" in real["error"]
 
 
-def test_it_does_without_nvml(court, lab):
+def test_it_does_without_nvml(comparison, lab):
     (lab.root / "driver").mkdir()
     os.symlink(lab.driver / "libcuda.so.1", lab.root / "driver/libcuda.so.1")
-    court.hear(LISTING, "", LD_LIBRARY_PATH=lab.root / "driver")
+    comparison.run(LISTING, "", LD_LIBRARY_PATH=lab.root / "driver")
 
 
 @pytest.mark.parametrize(("capability", "expected"), [("6.0", "gpu-too-old"), ("8.9", ""), ("11.0", "gpu-too-new")])
-def test_the_gpus_architecture(court, lab, env, capability, expected):
+def test_the_gpus_architecture(comparison, lab, env, capability, expected):
     """PyTorch's own `_code_compatible_with_device`, over the architectures that its binary reports."""
-    court.hear(SOURCE, expected, STANDIN=f"cc={capability}")
+    comparison.run(SOURCE, expected, STANDIN=f"cc={capability}")
     code = (
         "import torch; from torch.cuda import _code_compatible_with_device as fits, _extract_arch_version as number;"
-        f"print(any(fits({capability.replace('.', '')}, number(it)) for it in torch._C._cuda_getArchFlags().split()))"
+        f"print(any(fits({capability.replace('.', '')}, number(arch))"
+        " for arch in torch._C._cuda_getArchFlags().split()))"
     )
     assert lab.run(env.python, "-c", code).stdout.strip() == str(not expected)
 

@@ -1,10 +1,11 @@
-"""Run inside an install: what the real framework does. `judge.py FRAMEWORK [fix]` prints one JSON line."""
+"""Run inside an install: `ask_framework.py FRAMEWORK [fix]`. Its last line is JSON of what the real framework did."""
 
 import ctypes
 import json
 import os
 import sys
 import tempfile
+import traceback
 
 
 def tensorflow(answer):
@@ -54,17 +55,24 @@ def jax(answer):
 
 
 def main(framework, *options):
-    answer = {"gpus": 0}
+    answer = {}
     if "fix" in options:
         import ipygpu
 
         answer["repair"] = ipygpu.fix().status
+    ask = {"tensorflow": tensorflow, "torch": torch, "jax": jax}[framework]
+    print("asking the framework", flush=True)  # from here on, a crash is an answer
     try:
-        globals()[framework](answer)
+        ask(answer)
     except Exception as error:  # noqa: BLE001 - a failure is an answer
+        traceback.print_exc()
+        if "gpus" not in answer and traceback.extract_tb(error.__traceback__)[-1].filename == __file__:
+            print("the script is at fault", flush=True)
         answer["error"] = f"{type(error).__name__}: {error}"
+    answer.setdefault("gpus", 0)
     if "fix" in options:
-        answer["faults_afterwards"] = [it.code for it in ipygpu.check().findings if it.severity == "error"]
+        findings = ipygpu.check().findings
+        answer["errors_afterwards"] = [finding.code for finding in findings if finding.severity == "error"]
     with open("/proc/self/maps") as maps:
         answer["mapped"] = sorted({line[line.index("/") :].strip() for line in maps if ".so" in line})
     print("\n" + json.dumps(answer), flush=True)

@@ -1,4 +1,4 @@
-"""Puts to whichever driver loads the questions on which the tests trust the stand-in."""
+"""Records how the driver behaves in each case where the tests rely on the stand-in. It runs on either driver."""
 
 import json
 import os
@@ -17,32 +17,32 @@ def visible():
     return {"before cuInit": early, "cuInit": status, "devices": count.value, "cuInit after a change": again}
 
 
-def nvml_habits():
+def nvml_answers():
     nvml, count, handle = CDLL("libnvidia-ml.so.1"), c_uint(), c_void_p()
-    habits = {"a call before nvmlInit": nvml.nvmlDeviceGetCount_v2(byref(count))}
+    answers = {"a call before nvmlInit": nvml.nvmlDeviceGetCount_v2(byref(count))}
     nvml.nvmlInit_v2()
     nvml.nvmlDeviceGetCount_v2(byref(count))
-    habits["count"] = count.value
-    habits["an index too high"] = nvml.nvmlDeviceGetHandleByIndex_v2(count, byref(handle))
+    answers["count"] = count.value
+    answers["an index too high"] = nvml.nvmlDeviceGetHandleByIndex_v2(count, byref(handle))
     nvml.nvmlDeviceGetHandleByIndex_v2(0, byref(handle))
-    habits["a buffer too small"] = nvml.nvmlDeviceGetUUID(handle, create_string_buffer(4), 4)
-    habits["memory with no version"] = nvml.nvmlDeviceGetMemoryInfo_v2(handle, (c_ulonglong * 5)())
+    answers["a buffer too small"] = nvml.nvmlDeviceGetUUID(handle, create_string_buffer(4), 4)
+    answers["memory with no version"] = nvml.nvmlDeviceGetMemoryInfo_v2(handle, (c_ulonglong * 5)())
     old, new = (c_ulonglong * 3)(), (c_ulonglong * 5)(40 | 2 << 24)
     nvml.nvmlDeviceGetMemoryInfo(handle, old)
     nvml.nvmlDeviceGetMemoryInfo_v2(handle, new)
-    habits["version 1 counts the reserve as used"] = abs(old[2] - new[4] - new[2]) < 2**24
+    answers["version 1 counts the reserve as used"] = abs(old[2] - new[4] - new[2]) < 2**24
     uuid = create_string_buffer(96)
     nvml.nvmlDeviceGetUUID(handle, uuid, c_size_t(96))
     nvml.nvmlShutdown()
-    habits["a call after nvmlShutdown"] = nvml.nvmlDeviceGetCount_v2(byref(count))
-    return habits, uuid.value.decode()
+    answers["a call after nvmlShutdown"] = nvml.nvmlDeviceGetCount_v2(byref(count))
+    return answers, uuid.value.decode()
 
 
 def main():
     if sys.argv[1:] == ["visible"]:
         print(json.dumps(visible()))
         return
-    habits, uuid = nvml_habits()
+    answers, uuid = nvml_answers()
     values = {value: value for value in ("", "-1", "0", "0,0", "0,99", "99,0", " 0", "0,junk", "junk", "all")}
     for name, value in (values | {"UUID": uuid, "a UUID's start": uuid[:12]}).items():
         done = subprocess.run(
@@ -51,8 +51,8 @@ def main():
             capture_output=True,
             check=True,
         )
-        habits[f"CUDA_VISIBLE_DEVICES={name}"] = json.loads(done.stdout)
-    print("@ipygpu", json.dumps(habits))
+        answers[f"CUDA_VISIBLE_DEVICES={name}"] = json.loads(done.stdout)
+    print("@ipygpu", json.dumps(answers))
 
 
 if __name__ == "__main__":
