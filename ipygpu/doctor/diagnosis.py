@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from ipygpu.doctor import checking
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.report import Report
-from ipygpu.doctor.rules import advice
+from ipygpu.doctor.rules.libraries import profiler_fault
 from ipygpu.doctor.rules.trials import cupti_refusal
 from ipygpu.facts import Facts
 from ipygpu.findings import Finding
+from ipygpu.frameworks.base.install import pip_install
 
 _QUICK_SECONDS = 5.0
 
@@ -27,13 +28,8 @@ class Diagnosis:
     @property
     def cupti_fault(self) -> Finding | None:
         """Why the profiler's library will not load, on a machine that has a GPU."""
-        lookups = [lookup for install in self.facts.installs.values() for lookup in install.lookups or ()]
-        if all(lookup.ok for lookup in lookups if lookup.role == "profiler"):
-            return None
-        if any(finding.code == "no-gpu" for finding in self.report.findings):
-            return None
-        about = (it for it in self.report.findings if "cupti" in " ".join((it.title, *it.evidence)).lower())
-        return next(about, None)
+        has_no_gpu = any(finding.code == "no-gpu" for finding in self.report.findings)
+        return None if has_no_gpu else profiler_fault(self.facts)
 
     def why_no_gpu_events(self, profiler_errors: Sequence[str]) -> Finding | None:
         """The reason that a capture has no GPU events, given what its profiler logged."""
@@ -42,7 +38,7 @@ class Diagnosis:
 
     def install_command(self, packages: Sequence[str]) -> str:
         """For the environment that was checked. It pins the frameworks that are there."""
-        return advice.install(self.facts, packages)
+        return pip_install(self.facts, packages)
 
 
 def diagnose(

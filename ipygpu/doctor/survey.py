@@ -9,14 +9,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ipygpu import frameworks
 from ipygpu.display.page import SYMBOLS, Mark, Page, Table
 from ipygpu.display.showable import Showable
 from ipygpu.display.words import count
-from ipygpu.doctor.checking import Examiner
+from ipygpu.doctor.checking import Gatherer
 from ipygpu.doctor.gather import kernelspecs
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.report import SCHEMA, Report
-from ipygpu.doctor.rules.advice import title
 from ipygpu.errors import IpygpuError
 from ipygpu.findings import Verdict, verdict_of
 from ipygpu.system.children import Children
@@ -65,9 +65,9 @@ def _row(name: str, report: Report) -> tuple[str, ...]:
         answer = f"{SYMBOLS['warning']} partly" if report.verdict == "error" else f"{SYMBOLS['ok']} yes"
     else:
         answer = f"{SYMBOLS['unknown']} unknown" if "unknown" in states else f"{SYMBOLS['error']} no"
-    frameworks = ", ".join(f"{title(it)} {status.version or ''}".strip() for it, status in report.frameworks.items())
-    why = next((it.title for it in report.findings if it.severity != "info" or it.code == "unknown"), "")
-    return name, answer, frameworks or "none", why
+    installed = (f"{frameworks.title(key)} {status.version or ''}".strip() for key, status in report.frameworks.items())
+    reasons = (finding.title for finding in report.findings if finding.severity != "info" or finding.code == "unknown")
+    return name, answer, ", ".join(installed) or "none", next(reasons, "")
 
 
 def survey(
@@ -78,7 +78,7 @@ def survey(
     def one(name: str, folder: str) -> Report:
         with slots:
             subject = kernelspecs.subject_for(kernelspecs.read(name, folder))
-            return Report(Examiner(replace(options, neighbours=False), children).facts(subject, run=run))
+            return Report(Gatherer(replace(options, neighbours=False), children).facts(subject, run=run))
 
     with Children() as children:
         tasks = {name: spawn(partial(one, name, folder)) for name, folder in kernelspecs.registered().items()}

@@ -5,9 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
+from typing import TYPE_CHECKING
 
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.framework import Framework
+
+if TYPE_CHECKING:
+    from ipygpu.frameworks.base.check import Checker
 
 
 @functools.cache
@@ -22,6 +26,12 @@ def registered() -> dict[str, Framework]:
 def names() -> tuple[str, ...]:
     """The frameworks that use the GPU themselves, which are the choices of `--framework`."""
     return tuple(name for name, framework in registered().items() if not framework.is_front_end)
+
+
+@functools.cache
+def checkers() -> dict[str, Checker]:
+    """By name, for the frameworks that can be checked."""
+    return {name: checker for name, framework in registered().items() if (checker := framework.checker())}
 
 
 def get(name: str) -> Framework:

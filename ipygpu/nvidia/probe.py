@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ipygpu.nvidia.catalog import NVML
 from ipygpu.nvidia.libcuda import LIBCUDA, WINDOWS_LIBCUDA
+from ipygpu.nvidia.libraries import NVML
 from ipygpu.system.children import Children, records
 
 Interface = Literal["nvml", "cuda"]

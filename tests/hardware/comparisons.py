@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import ipygpu
+from ipygpu import frameworks
 from ipygpu.display import markdown
-from ipygpu.doctor import FRAMEWORK_NAMES
 from ipygpu.monitor.sources import Machine
 from ipygpu.system.children import Children, records
 
@@ -174,7 +174,7 @@ COMPARISONS = {"sampler": sampler, "stand-in": stand_in} | {
         "verdict with the GPU hidden": functools.partial(verdict, CUDA_VISIBLE_DEVICES=""),
         "--run": trial_run,
     }.items()
-    for framework in FRAMEWORK_NAMES
+    for framework in frameworks.names()
 }
 
 

@@ -1,11 +1,9 @@
 """Facts written by hand, for the machines and faults that can't be made here."""
 
-import dataclasses
-import types
-import typing
 from dataclasses import replace
 
 from ipygpu.facts import Build, Facts, Host, Install, Interpreter, Lookup, Package, Target
+from ipygpu.facts.tasks import Reason, Unanswered
 from ipygpu.nvidia.probe import Device, DriverAnswer
 
 GIB = 2**30
@@ -46,7 +44,7 @@ def facts(*installs, variables=None, host=None, cuda=None, nvml=None, gpus=(GPU,
         Target("this", "/notebooks", is_kernel=True, pid=7),
         Interpreter(f"{PREFIX}/bin/python", PREFIX, "/usr", "3.12.1", (SITE,)),
         variables={"started": variables or {}},
-        installs={it.build.name: it for it in installs or [install()]},
+        installs={made.build.name: made for made in installs or [install()]},
         driver_lookups=(Lookup("libcuda.so.1", path="/usr/lib/libcuda.so.1"),),
         host=replace(machine, **host or {}),
         cuda=cuda if isinstance(cuda, DriverAnswer) else replace(answer, **cuda or {}),
@@ -65,18 +63,9 @@ def driverless(**host):
     return facts(cuda=NOT_LOADED, nvml=NOT_LOADED, driver_lookups=(Lookup("libcuda.so.1"),), host=host)
 
 
-def replay(value, kind=Facts):
-    """The facts of a report's JSON, as objects again."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if value is None:
-        return None
-    if origin in (types.UnionType, typing.Union):
-        return replay(value, arguments[0])
-    if dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return kind(**{name: replay(item, hints[name]) for name, item in value.items()})
-    if origin is tuple:
-        return tuple(replay(item, arguments[0]) for item in value)
-    if origin is dict:
-        return {name: replay(item, arguments[1]) for name, item in value.items()}
-    return value
+def pending(task):
+    return (Unanswered(task, Reason.PENDING),)
+
+
+def timed_out(task):
+    return (Unanswered(task, Reason.TIMED_OUT, "no answer within 30 s"),)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ipygpu.nvidia.catalog import version_of
+from ipygpu.nvidia.libraries import version_of
 from tests.support import layouts
 from tests.support.lab import evidence, faults
 from tests.truth.comparison import LISTING, MAPPED, SEARCH, SOURCE

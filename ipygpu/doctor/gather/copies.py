@@ -6,8 +6,10 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 
+from ipygpu import frameworks
 from ipygpu.facts import Copy, Interpreter, Variables
-from ipygpu.nvidia.catalog import TOOLKIT_VARIABLES, is_driver, stem_of
+from ipygpu.frameworks.base.variables import TOOLKIT_VARIABLES
+from ipygpu.nvidia.libraries import is_driver, stem_of
 from ipygpu.system import elf
 from ipygpu.system.files import list_folder
 from ipygpu.system.loader import split_library_path
@@ -25,8 +27,11 @@ def _under(folder: str, *patterns: str) -> list[str]:
 
 
 def _own_folders(interpreter: Interpreter) -> list[str]:
-    wheels = [folder for site in interpreter.path for folder in _under(site, "nvidia/*/lib", "torch/lib")]
-    return wheels + _under(interpreter.prefix, *_IN_A_TOOLKIT) * (interpreter.manager in ("conda", "pixi"))
+    bundled = [folder for checker in frameworks.checkers().values() for folder in checker.library_folders]
+    folders = [folder for site in interpreter.path for folder in _under(site, "nvidia/*/lib", *bundled)]
+    if interpreter.manager in ("conda", "pixi"):
+        folders += _under(interpreter.prefix, *_IN_A_TOOLKIT)
+    return folders
 
 
 def toolkit_roots(interpreter: Interpreter, environments: Iterable[Variables]) -> list[str]:
@@ -46,7 +51,7 @@ def find(interpreter: Interpreter, environments: Iterable[Variables], terminal: 
     environments = list(environments)
     own = _own_folders(interpreter)
     others = [
-        *(folder for it in environments for folder in split_library_path(it.get("LD_LIBRARY_PATH", ""))),
+        *(folder for env in environments for folder in split_library_path(env.get("LD_LIBRARY_PATH", ""))),
         *(folder for root in toolkit_roots(interpreter, environments) for folder in _under(root, *_IN_A_TOOLKIT)),
         *(folder for pattern in _SYSTEM_FOLDERS for folder in sorted(glob.glob(pattern))),
         *(_own_folders(terminal) if terminal else ()),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.nvidia import probe
-from ipygpu.nvidia.catalog import stem_of
+from ipygpu.nvidia.libraries import stem_of
 from ipygpu.nvidia.probe import LIBRARY, Device, DriverAnswer, Interface
 from ipygpu.system import processes
 from ipygpu.system.children import Children

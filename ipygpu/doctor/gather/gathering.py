@@ -1,4 +1,4 @@
-"""Runs every gatherer at once. One that fails or is too slow becomes an unknown, and the rest go on."""
+"""Runs every task at once. One that fails or is too slow is recorded as unanswered, and the rest go on."""
 
 from __future__ import annotations
 
@@ -12,33 +12,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from ipygpu import frameworks
 from ipygpu.doctor import DEFAULT_TIMEOUT
-from ipygpu.doctor.frameworks import FRAMEWORKS
-from ipygpu.doctor.gather import (
-    copies,
-    driver,
-    host,
-    interpreters,
-    kernelspecs,
-    packages,
-    shell,
-    variables,
-    xla,
-)
+from ipygpu.doctor.gather import copies, driver, host, interpreters, kernelspecs, packages, shell, variables, xla
 from ipygpu.doctor.gather.installs import Resolver
 from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
 from ipygpu.doctor.launcher import activation_sources
 from ipygpu.errors import IpygpuError
-from ipygpu.facts import Build, Elsewhere, Facts, Host, Install, Interpreter, Neighbour, Progress, Variables
-from ipygpu.nvidia import probe
-from ipygpu.nvidia.probe import DriverAnswer
+from ipygpu.facts import Copy, Elsewhere, Facts, Host, Install, Interpreter, Neighbour, Progress, Variables
+from ipygpu.facts.tasks import Reason, Task, Unanswered
+from ipygpu.nvidia.probe import LIBRARY, DriverAnswer, Interface
 from ipygpu.system.children import Children
 from ipygpu.system.files import same_file
 from ipygpu.system.tasks import spawn
 
 T = TypeVar("T")
-_FIRST_GLIMPSE = 0.6
-_GRACE = 2.0
+_TaskKey = tuple[Task, str]
+"""A task, and the framework that it is for, or "" for none."""
+_SECONDS_BEFORE_PROGRESS = 0.6
+_GRACE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -51,21 +43,22 @@ class Options:
 
 
 def gather(
-    subject: Subject, options: Options, children: Children, glimpse: Callable[[Facts], None] | None = None
+    subject: Subject, options: Options, children: Children, on_progress: Callable[[Facts], None] | None = None
 ) -> Facts:
-    """`glimpse` gets what is known so far, whenever the whole answer is slow in coming."""
+    """`on_progress` gets what is known so far, whenever the whole answer is slow in coming."""
     began = time.monotonic()
     gathering = _Gathering(subject, options, children)
-    deadline = began + options.timeout + _GRACE
-    wait(gathering.tasks.values(), _FIRST_GLIMPSE - (time.monotonic() - began))
+    deadline = began + options.timeout + _GRACE_SECONDS
+    wait(gathering.running(), _SECONDS_BEFORE_PROGRESS - (time.monotonic() - began))
     while (running := gathering.running()) and (left := deadline - time.monotonic()) > 0:
-        if glimpse:
-            glimpse(gathering.facts())
+        if on_progress:
+            on_progress(gathering.facts())
         # In short steps, because Windows delivers no interrupt during a wait.
-        wait(running.values(), min(left, 1.0), FIRST_COMPLETED)
+        wait(running, min(left, 1.0), FIRST_COMPLETED)
     facts = gathering.facts()
-    late = dict.fromkeys(facts.pending, f"no answer within {options.timeout:g} s")
-    return replace(facts, pending=(), unknown=facts.unknown | late)
+    detail = f"no answer within {options.timeout:g} s"
+    late = {task: replace(task, reason=Reason.TIMED_OUT, detail=detail) for task in facts.pending}
+    return replace(facts, unanswered=tuple(late.get(task, task) for task in facts.unanswered))
 
 
 def launched(subject: Subject, options: Options, children: Children) -> Subject:
@@ -87,15 +80,13 @@ def launched(subject: Subject, options: Options, children: Children) -> Subject:
 
 
 class _Gathering:
-    """Tasks are named for what they learn, as the report will say it."""
-
     def __init__(self, subject: Subject, options: Options, children: Children) -> None:
-        self.subject, self.options, self.children = subject, options, children
+        self.options, self.children = options, children
         self.system = platform.system()
-        self.tasks: dict[str, Future[Any]] = {}
+        self.tasks: dict[_TaskKey, Future[Any]] = {}
         if options.shell:
-            asked = partial(shell.ask_terminal, subject.started, subject.target.cwd, children, options.timeout)
-            self._start("your terminal", asked)
+            cwd = subject.target.cwd
+            self._start(Task.SHELL, partial(shell.ask_terminal, subject.started, cwd, children, options.timeout))
         self.interpreter = interpreters.describe(subject, children, options.timeout)
         self.subject = replace(subject, python=self.interpreter.executable)
         self.resolver = Resolver(self.subject, self.interpreter, self.system, children)
@@ -112,84 +103,73 @@ class _Gathering:
 
     def _start_tasks(self) -> None:
         subject, prefix, timeout = self.subject, self.interpreter.prefix, self.options.timeout
-        self._start("NVML", partial(driver.ask, "nvml", subject, self.children, timeout))
-        self._start("CUDA", partial(driver.ask, "cuda", subject, self.children, timeout))
-        self._start("the driver's library", self.resolver.driver)
-        self._start("the machine", partial(host.describe, subject.env, subject.target.pid))
-        self._start("the packages' files", partial(packages.owned_files, self.interpreter, self.packages))
+        self._start(Task.NVML, partial(driver.ask, "nvml", subject, self.children, timeout))
+        self._start(Task.CUDA, partial(driver.ask, "cuda", subject, self.children, timeout))
+        self._start(Task.DRIVER_LIBRARY, self.resolver.driver)
+        self._start(Task.HOST, partial(host.describe, subject.env, subject.target.pid))
+        self._start(Task.OWNED_FILES, partial(packages.owned_files, self.interpreter, self.packages))
         is_active = same_file(subject.started.get("CONDA_PREFIX", os.devnull), prefix)
         if self.options.shell and not is_active and any(map(os.path.exists, activation_sources(prefix))):
             activate = partial(shell.activate, prefix, subject.python, subject.started, self.children, timeout)
-            self._start("conda activation", activate)
+            self._start(Task.ACTIVATION, activate)
         for name, install in self.installs.items():
             if install.build.has_cuda:
-                self._start(_libraries_of(name), partial(self.resolver.install, install))
-                self._start(_compiler_of(name), partial(self.resolver.tools, install.build, subject.env))
-        self._start("nearby copies", partial(copies.find, self.interpreter, [variables.allowed(subject.env)], None))
-        wanted = [it for name, it in self.installs.items() if self.options.framework in (None, name)]
+                self._start(Task.LIBRARIES, partial(self.resolver.install, install), name)
+                self._start(Task.COMPILER, partial(self.resolver.tools, install.build, subject.env), name)
+        self._start(Task.NEARBY_COPIES, partial(copies.find, self.interpreter, [variables.allowed(subject.env)], None))
+        wanted = [install for name, install in self.installs.items() if self.options.framework in (None, name)]
         if self.options.neighbours and not any(install.build.has_cuda for install in wanted):
-            self._start("other kernels", self._kernels)
+            self._start(Task.OTHER_KERNELS, self._kernels)
         # Each of these waits for tasks above it.
-        self._start("other copies", self._copies)
-        self._start("other variables", self._elsewhere)
-        self._start("other toolkits", self._toolkits)
-        self._start("the terminal's Python", self._terminal)
-        self._start("NVML elsewhere", partial(self._driver_elsewhere, "nvml", "NVML"))
-        self._start("CUDA elsewhere", partial(self._driver_elsewhere, "cuda", "CUDA"))
+        self._start(Task.OTHER_COPIES, self._copies)
+        self._start(Task.OTHER_VARIABLES, self._elsewhere)
+        self._start(Task.OTHER_TOOLKITS, self._toolkits)
+        self._start(Task.TERMINAL_PYTHON, self._terminal)
+        self._start(Task.NVML_ELSEWHERE, partial(self._driver_elsewhere, "nvml", Task.NVML))
+        self._start(Task.CUDA_ELSEWHERE, partial(self._driver_elsewhere, "cuda", Task.CUDA))
 
-    def _start(self, name: str, work: Callable[[], object]) -> None:
-        self.tasks[name] = spawn(work)
+    def _start(self, task: Task, work: Callable[[], object], framework: str = "") -> None:
+        self.tasks[task, framework] = spawn(work)
 
-    def running(self) -> dict[str, Future[Any]]:
-        return {name: task for name, task in self.tasks.items() if not task.done()}
+    def running(self) -> list[Future[Any]]:
+        return [future for future in self.tasks.values() if not future.done()]
 
-    def _result(self, name: str, default: T, *, block: bool = True) -> T | Any:
-        task = self.tasks.get(name)
-        if task is None or not (block or task.done()) or task.exception():
+    def _result(self, task: Task, default: T, framework: str = "", *, block: bool = True) -> T | Any:
+        future = self.tasks.get((task, framework))
+        if future is None or not (block or future.done()) or future.exception():
             return default
-        return task.result()
+        return future.result()
 
     def _variables(self, *, block: bool = True) -> dict[str, Variables]:
         subject = self.subject
-        terminal = self._result("your terminal", None, block=block)
+        terminal = self._result(Task.SHELL, None, block=block)
         known = {
             "started": subject.started,
             "now": subject.now,
             "server": subject.server.env if subject.server else None,
             "shell": terminal.variables if terminal else None,
-            "activated": self._result("conda activation", None, block=block),
+            "activated": self._result(Task.ACTIVATION, None, block=block),
         }
         return {name: variables.allowed(env) for name, env in known.items() if env is not None}
 
     def _installs(self, *, block: bool = True) -> dict[str, Install]:
         return {
             name: replace(
-                self._result(_libraries_of(name), install, block=block),
-                tools=self._result(_compiler_of(name), None, block=block),
+                self._result(Task.LIBRARIES, install, name, block=block),
+                tools=self._result(Task.COMPILER, None, name, block=block),
             )
             for name, install in self.installs.items()
         }
 
-    def _intended(self) -> dict[str, Variables]:
-        """The start-up variables as they would be without a slip of the keyboard."""
-        started, found = self.subject.started, {}
-        slips = [started[name] for name, meant in variables.misspelt(started).items() if meant == "LD_LIBRARY_PATH"]
-        mended = list(variables.bad_entries(started, self.subject.target.cwd).values())
-        for name, folders in (("misspelt", slips), ("mended", mended)):
-            if folders:
-                path = os.pathsep.join([*folders, started.get("LD_LIBRARY_PATH", "")])
-                found[name] = variables.allowed(started) | {"LD_LIBRARY_PATH": path}
-        return found
-
     def _elsewhere(self) -> dict[str, Elsewhere]:
-        driver_lookups, installs = self._result("the driver's library", ()), self._installs()
-        others = {name: env for name, env in (self._variables() | self._intended()).items() if name != "started"}
-        return {name: self.resolver.elsewhere(env, driver_lookups, installs) for name, env in others.items()}
+        driver_lookups, installs = self._result(Task.DRIVER_LIBRARY, ()), self._installs()
+        environments = self._variables() | variables.without_typos(self.subject.started, self.subject.target.cwd)
+        del environments["started"]
+        return {name: self.resolver.elsewhere(env, driver_lookups, installs) for name, env in environments.items()}
 
-    def _copies(self) -> object:
-        terminal = self._result("your terminal", None)
-        environments = self._variables().values()
-        return copies.find(self.interpreter, environments, terminal.python if terminal else None)
+    def _copies(self) -> tuple[Copy, ...]:
+        terminal = self._result(Task.SHELL, None)
+        return copies.find(self.interpreter, self._variables().values(), terminal.python if terminal else None)
 
     def _toolkits(self) -> tuple[str, ...]:
         if all(install.tools is None or install.tools.complete for install in self._installs().values()):
@@ -197,27 +177,24 @@ class _Gathering:
         roots = copies.toolkit_roots(self.interpreter, self._variables().values())
         return xla.usable_toolkits(roots, self.subject.env, self.children)
 
-    def _driver_elsewhere(self, interface: probe.Interface, first: str) -> DriverAnswer | None:
+    def _driver_elsewhere(self, interface: Interface, first: Task) -> DriverAnswer | None:
         """Where the target can't reach the driver, a copy that it misses still says whether there is a GPU."""
-        answer, soname = self._result(first, None), probe.LIBRARY[interface]
+        answer, soname = self._result(first, None), LIBRARY[interface]
         if answer is None or answer.loaded:
             return None
-        paths = [
-            it.found.get("driver", {}).get(probe.LIBRARY["cuda"]) for it in self._result("other variables", {}).values()
-        ]
-        folders = [os.path.dirname(path) for path in paths if path]
-        folders += [
-            os.path.dirname(copy.path) for copy in self._result("other copies", ()) if copy.path.endswith(soname)
-        ]
-        path = next(filter(os.path.exists, (os.path.join(folder, soname) for folder in folders)), None)
+        elsewhere: dict[str, Elsewhere] = self._result(Task.OTHER_VARIABLES, {})
+        paths = [there.found.get("driver", {}).get(LIBRARY["cuda"]) for there in elsewhere.values()]
+        paths += [copy.path for copy in self._result(Task.OTHER_COPIES, ()) if copy.path.endswith(soname)]
+        candidates = (os.path.join(os.path.dirname(path), soname) for path in paths if path)
+        path = next(filter(os.path.exists, candidates), None)
         return driver.ask(interface, self.subject, self.children, self.options.timeout, path) if path else None
 
     def _neighbour(self, interpreter: Interpreter, kernel_name: str | None = None) -> Neighbour:
-        builds: dict[str, Build] = interpreters.builds(interpreter, packages.installed(interpreter), self.system)
+        builds = interpreters.builds(interpreter, packages.installed(interpreter), self.system)
         return Neighbour(interpreter, tuple(build for build in builds.values() if build.is_genuine), kernel_name)
 
     def _terminal(self) -> Neighbour | None:
-        terminal = self._result("your terminal", None)
+        terminal = self._result(Task.SHELL, None)
         return self._neighbour(terminal.python) if terminal and terminal.python else None
 
     def _kernels(self) -> tuple[Neighbour, ...]:
@@ -225,13 +202,12 @@ class _Gathering:
             subject = kernelspecs.subject_for(kernelspecs.read(name, folder))
             return self._neighbour(interpreters.describe(subject, self.children, min(self.options.timeout, 10)), name)
 
-        tasks = [spawn(partial(describe, *entry)) for entry in kernelspecs.registered().items()]
-        return tuple(task.result() for task in tasks if not isinstance(task.exception(), IpygpuError))
+        futures = [spawn(partial(describe, *entry)) for entry in kernelspecs.registered().items()]
+        return tuple(future.result() for future in futures if not isinstance(future.exception(), IpygpuError))
 
     def facts(self) -> Facts:
-        pending = tuple(self.running())
+        unanswered = self._unanswered()  # first, so that a task which ends meanwhile is not taken for an empty answer
         known = partial(self._result, block=False)
-        failed = {name: task.exception() for name, task in self.tasks.items() if name not in pending}
         env = self.subject.env
         return Facts(
             target=self.subject.target,
@@ -242,38 +218,45 @@ class _Gathering:
             bad_entries=variables.bad_entries(env, self.subject.target.cwd),
             commands=interpreters.commands(env),
             packages=self.packages,
-            owned_files=known("the packages' files", ()),
+            owned_files=known(Task.OWNED_FILES, ()),
             installs=self._installs(block=False),
-            driver_lookups=known("the driver's library", ()),
-            elsewhere=known("other variables", {}),
-            copies=known("other copies", ()) or known("nearby copies", ()),
-            toolkits=known("other toolkits", ()),
-            terminal=known("the terminal's Python", None),
-            kernels=known("other kernels", ()),
-            nvml=self._driver_answer("NVML"),
-            cuda=self._driver_answer("CUDA"),
-            host=known("the machine", Host(self.system, platform.machine())),
+            driver_lookups=known(Task.DRIVER_LIBRARY, ()),
+            elsewhere=known(Task.OTHER_VARIABLES, {}),
+            copies=known(Task.OTHER_COPIES, ()) or known(Task.NEARBY_COPIES, ()),
+            toolkits=known(Task.OTHER_TOOLKITS, ()),
+            terminal=known(Task.TERMINAL_PYTHON, None),
+            kernels=known(Task.OTHER_KERNELS, ()),
+            nvml=self._driver_answer(Task.NVML, Task.NVML_ELSEWHERE),
+            cuda=self._driver_answer(Task.CUDA, Task.CUDA_ELSEWHERE),
+            host=known(Task.HOST, Host(self.system, platform.machine())),
             imported=self._imported(),
             mapped=self.subject.mapped,
-            unknown={name: str(error) or type(error).__name__ for name, error in failed.items() if error},
-            pending=pending,
+            unanswered=unanswered,
+            hostname=platform.node() or None,
         )
 
-    def _driver_answer(self, name: str) -> DriverAnswer | None:
-        first: DriverAnswer | None = self._result(name, None, block=False)
-        second = self.tasks[f"{name} elsewhere"]
-        if first is None or first.loaded:
-            return first
-        return (second.result() or first) if second.done() and not second.exception() else None
+    def _unanswered(self) -> tuple[Unanswered, ...]:
+        found = []
+        for (task, framework), future in self.tasks.items():
+            about = frameworks.title(framework)
+            if not future.done():
+                found.append(Unanswered(task, Reason.PENDING, about=about))
+            elif error := future.exception():
+                reason = Reason.TIMED_OUT if isinstance(error, TimeoutError) else Reason.FAILED
+                found.append(Unanswered(task, reason, str(error) or type(error).__name__, about))
+        return tuple(found)
+
+    def _driver_answer(self, task: Task, task_elsewhere: Task) -> DriverAnswer | None:
+        answer: DriverAnswer | None = self._result(task, None, block=False)
+        if answer is None or answer.loaded:
+            return answer
+        elsewhere = self.tasks[task_elsewhere, ""]
+        return (elsewhere.result() or answer) if elsewhere.done() and not elsewhere.exception() else None
 
     def _imported(self) -> tuple[str, ...]:
-        names = (*FRAMEWORKS, "triton") if self.subject.target.kind == "this" else ()
-        return tuple(name for name in list(sys.modules) if name in names)
-
-
-def _libraries_of(name: str) -> str:
-    return f"{FRAMEWORKS[name].TITLE}'s libraries"
-
-
-def _compiler_of(name: str) -> str:
-    return f"{FRAMEWORKS[name].TITLE}'s compiler"
+        if self.subject.target.kind != "this":
+            return ()
+        watched = {
+            module for name, checker in frameworks.checkers().items() for module in (name, *checker.watched_modules)
+        }
+        return tuple(module for module in list(sys.modules) if module in watched)

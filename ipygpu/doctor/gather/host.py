@@ -13,7 +13,7 @@ import psutil
 
 from ipygpu.doctor.gather.shell import login_shell
 from ipygpu.facts import Host
-from ipygpu.system import cgroups, pci
+from ipygpu.system import cgroups, cpus, pci
 from ipygpu.system.files import list_folder, read_text
 
 _PLATFORM_VARIABLES = {
@@ -44,8 +44,8 @@ def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
     modules, flags = read_text(root, "proc/modules"), _cpu_flags(root)
     admin_only = re.search(r"RmProfilingAdminOnly: (\d)", read_text(root, "proc/driver/nvidia/params"))
     secure_boot = read_text(root, _SECURE_BOOT)
-    cpu, memory = cgroups.limits(pid, root)
-    quota, left = math.ceil(cpu.cpus) if cpu else None, memory.size - memory.used() if memory else None
+    _, memory = cgroups.limits(pid, root)
+    left = memory.size - memory.used() if memory else None
     return Host(
         system=platform.system(),
         machine=platform.machine(),
@@ -64,7 +64,7 @@ def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
         profiling_admin_only=admin_only[1] == "1" if admin_only else None,
         has_avx=("avx" in flags) if flags else None,
         cpus=os.cpu_count(),
-        usable_cpus=min(filter(None, (quota, _affinity(pid), os.cpu_count())), default=None),
+        usable_cpus=math.ceil(cpus.usable(pid, root)),
         memory_available=min((size for size in (left, _free_memory()) if size is not None), default=None),
         shm_size=_shm_size(root),
     )
@@ -73,7 +73,9 @@ def describe(env: Mapping[str, str], pid: int | None, root: str = "/") -> Host:
 def _platforms(env: Mapping[str, str], root: str) -> tuple[str, ...]:
     found = [name for name, variables in _PLATFORM_VARIABLES.items() if any(map(env.__contains__, variables))]
     found += [
-        name for name, paths in _PLATFORM_FILES.items() if any(os.path.exists(os.path.join(root, it)) for it in paths)
+        name
+        for name, paths in _PLATFORM_FILES.items()
+        if any(os.path.exists(os.path.join(root, path)) for path in paths)
     ]
     if "microsoft" in read_text(root, "proc/sys/kernel/osrelease").lower():
         found.append("wsl")
@@ -88,12 +90,6 @@ def _cpu_flags(root: str) -> list[str]:
     ):
         return next((line.split() for line in lines if line.startswith("flags")), [])
     return []
-
-
-def _affinity(pid: int | None) -> int | None:
-    with suppress(OSError, AttributeError):  # only Linux has it
-        return len(os.sched_getaffinity(pid or 0))
-    return None
 
 
 def _free_memory() -> int | None:

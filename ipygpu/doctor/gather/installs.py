@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ipygpu.doctor.frameworks import FRAMEWORKS
+from ipygpu import frameworks
 from ipygpu.doctor.gather import libraries, xla
 from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
 from ipygpu.facts import Build, Elsewhere, Install, Interpreter, Lookup, Request, Variables, XlaTools
+from ipygpu.frameworks.base.xla import XlaChecker
 from ipygpu.nvidia.libcuda import LIBCUDA
 from ipygpu.system.children import Children
 from ipygpu.system.loader import Loader, loader_for
@@ -28,9 +29,9 @@ class Resolver:
 
     def install(self, install: Install) -> Install:
         lookups = self._resolve(install.build, self.subject.env, self.subject.mapped)
-        cudnn = next((it.path for it in lookups if it.soname.startswith("libcudnn.so")), None)
+        cudnn = next((lookup.path for lookup in lookups if lookup.soname.startswith("libcudnn.so")), None)
         times = {}
-        for folder in {os.path.dirname(it.path) for it in lookups if it.path and not it.mapped}:
+        for folder in {lookup.folder for lookup in lookups if lookup.path and not lookup.mapped}:
             with suppress(OSError):
                 times[folder] = os.stat(folder).st_ctime
         return replace(
@@ -42,19 +43,24 @@ class Resolver:
         )
 
     def tools(self, build: Build, env: Mapping[str, str]) -> XlaTools | None:
-        search = FRAMEWORKS[build.name].xla_search(build, self.interpreter, dict(env))
-        return xla.find_tools(search, env, self.subject.target.cwd, self.children) if search else None
+        checker = frameworks.checkers()[build.name]
+        if not isinstance(checker, XlaChecker):
+            return None
+        search = checker.xla_search(build, self.interpreter, dict(env))
+        return xla.find_tools(search, env, self.subject.target.cwd, self.children)
 
     def elsewhere(self, variables: Variables, driver: tuple[Lookup, ...], installs: Mapping[str, Install]) -> Elsewhere:
         """Asks again, under `variables`, only for what fails in the target."""
         env = with_loader_variables(self.subject.env, variables)
         failing: dict[str, Build | None] = {
-            name: install.build for name, install in installs.items() if not all(it.ok for it in install.lookups or ())
+            name: install.build
+            for name, install in installs.items()
+            if not all(lookup.ok for lookup in install.lookups or ())
         }
         if not all(lookup.ok for lookup in driver):
             failing["driver"] = None
         found = {
-            name: {it.soname: it.path for it in self._resolve(build, env, ()) if it.path and it.ok}
+            name: {lookup.soname: lookup.path for lookup in self._resolve(build, env, ()) if lookup.path and lookup.ok}
             for name, build in failing.items()
             if env != self.subject.env
         }
@@ -70,7 +76,7 @@ class Resolver:
 
     def _resolve(self, build: Build | None, env: Mapping[str, str], mapped: tuple[str, ...]) -> tuple[Lookup, ...]:
         if build:
-            plan = FRAMEWORKS[build.name].load_plan(build, self.interpreter, self.system)
+            plan = frameworks.checkers()[build.name].load_plan(build, self.interpreter, self.system)
         else:
             plan = [Request((LIBCUDA,))] if self.system == "Linux" else []
         return libraries.resolve(plan, self._loader(env), mapped)

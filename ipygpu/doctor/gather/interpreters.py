@@ -8,8 +8,7 @@ import shutil
 from collections.abc import Sequence
 from typing import Any
 
-from ipygpu.doctor import FRAMEWORK_NAMES
-from ipygpu.doctor.frameworks import FRAMEWORKS
+from ipygpu import frameworks
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.probes import describe_python, script
 from ipygpu.errors import IpygpuError
@@ -17,7 +16,7 @@ from ipygpu.facts import Build, Interpreter, Package, Variables
 from ipygpu.system.children import Children, records
 from ipygpu.system.files import is_within, read_text, same_file
 
-MODULES = [*FRAMEWORK_NAMES, "ipykernel", "pip", "pkg_resources"]
+MODULES = [*frameworks.checkers(), "ipykernel", "pip", "pkg_resources"]
 PROBE_ARGUMENTS = ["-B", script("describe_python"), *MODULES]
 
 
@@ -53,9 +52,9 @@ def from_answer(answer: dict[str, Any]) -> Interpreter:
 
 def builds(interpreter: Interpreter, packages: Sequence[Package], system: str) -> dict[str, Build]:
     found = {
-        name: FRAMEWORKS[name].read_build(location, packages, system)
+        name: frameworks.checkers()[name].read_build(location, packages, system)
         for name, location in interpreter.modules.items()
-        if name in FRAMEWORKS
+        if name in frameworks.checkers()
     }
     # A plain folder of that name, such as one of saved models, is not an install and hides none.
     return {name: build for name, build in found.items() if build.is_genuine or _is_code(build.location)}
@@ -72,7 +71,7 @@ def hidden_build(build: Build, interpreter: Interpreter, packages: Sequence[Pack
     for folder in interpreter.path:
         location = os.path.join(folder, build.name)
         if os.path.isdir(location) and not same_file(location, build.location):
-            other = FRAMEWORKS[build.name].read_build(location, packages, system)
+            other = frameworks.checkers()[build.name].read_build(location, packages, system)
             if other.is_genuine and (is_within(folder, interpreter.prefix) or not build.is_genuine):
                 return other
     return None

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ipygpu.facts import Lookup, Request, Version
-from ipygpu.nvidia.catalog import CUDNN_PARTS, is_driver, major_of, stem_of, version_of
+from ipygpu.nvidia.libraries import CUDNN_PARTS, is_driver, major_of, stem_of, version_of
 from ipygpu.system import elf
 from ipygpu.system.files import in_real_folder, read_text
 from ipygpu.system.loader import Answer, Loader, soname_of
@@ -21,8 +21,8 @@ def resolve(plan: Sequence[Request], loader: Loader, mapped: Sequence[str]) -> t
     process.open_cudnn_parts()
     process.bind()
     return tuple(
-        replace(it, path=in_real_folder(it.path), real=os.path.realpath(it.path)) if it.path else it
-        for it in process.lookups.values()
+        replace(lookup, path=in_real_folder(lookup.path), real=os.path.realpath(lookup.path)) if lookup.path else lookup
+        for lookup in process.lookups.values()
     )
 
 
@@ -54,7 +54,9 @@ class _Process:
             found = self._attempt(name, known or self._ask(name, asker), request)
             attempts.append(found)
             if all(lookup.ok for lookup in found):
-                self.loaded |= {soname_of(it.path): it.path for it in found if it.path and stem_of(it.soname)}
+                self.loaded |= {
+                    soname_of(lookup.path): lookup.path for lookup in found if lookup.path and stem_of(lookup.soname)
+                }
                 break
         if request.role != "preload":
             for lookup in _outcome(attempts):
@@ -99,15 +101,17 @@ class _Process:
 
     def open_cudnn_parts(self) -> None:
         """libcudnn is a thin front that opens its parts later, and aborts the process if one is missing."""
-        for front in [it for it in self.lookups.values() if it.soname.startswith("libcudnn.so") and it.ok]:
-            major = major_of(front.soname) or 0
-            release = os.path.basename(os.path.realpath(front.path or "")).partition(".so")[2]
-            asker = front.path if os.path.exists(front.path or "") else None
+        for libcudnn in [
+            lookup for lookup in self.lookups.values() if lookup.soname.startswith("libcudnn.so") and lookup.ok
+        ]:
+            major = major_of(libcudnn.soname) or 0
+            release = os.path.basename(os.path.realpath(libcudnn.path or "")).partition(".so")[2]
+            asker = libcudnn.path if os.path.exists(libcudnn.path or "") else None
             names = [f"libcudnn_{part}.so.{major}" for part in CUDNN_PARTS.get(major, ())]
             if major >= 9 and release != f".{major}":  # it tries its own exact release first
                 exact = [name.partition(".so")[0] + f".so{release}" for name in names if name not in self.loaded]
                 self._open_together([Request((name,), asker, "preload") for name in exact])
-            self._open_together([Request((name,), asker, front.role, "later") for name in names])
+            self._open_together([Request((name,), asker, libcudnn.role, "later") for name in names])
 
     def _open_together(self, requests: list[Request]) -> None:
         """One question does for requests from one asker when none needs a later one, unless a file is broken."""
@@ -123,14 +127,16 @@ class _Process:
         """A library that was built against a newer neighbour is found, and then fails on a symbol."""
         if not all(lookup.ok for lookup in self.lookups.values() if lookup.needed_by):
             return
-        fresh = {it.path: it for it in self.lookups.values() if it.ok and it.needs and not it.mapped}
+        fresh = {
+            lookup.path: lookup for lookup in self.lookups.values() if lookup.ok and lookup.needs and not lookup.mapped
+        }
         # Binding takes the loader up to 100 ms, so it is asked only where a quick look finds a suspect.
         if any(self._is_suspect(lookup) for lookup in fresh.values()):
             # All at once, as in the process: PyTorch's own libraries lean on each other's symbols.
             paths = self._present(dict.fromkeys(filter(None, [*self.loaded.values(), *fresh])))
             for path, error in self.loader.open([], None, paths, bind=True).errors.items():
                 if path in fresh:
-                    self.lookups[fresh[path].soname] = _blaming(fresh[path], error)
+                    self.lookups[fresh[path].soname] = _with_symbol_error(fresh[path], error)
 
     def _is_suspect(self, lookup: Lookup) -> bool:
         providers = self._present(filter(None, map(self.loaded.get, lookup.needs)))
@@ -179,7 +185,7 @@ _C_RUNTIME = (
 )
 
 
-def _blaming(lookup: Lookup, error: str) -> Lookup:
+def _with_symbol_error(lookup: Lookup, error: str) -> Lookup:
     """NVIDIA's symbols start with their library's name, which narrows the needs to the one at fault."""
     named = tuple(name for name in lookup.needs if (stem_of(name) or name).lower() in error.lower())
     return replace(lookup, error=error, needs=named or lookup.needs)

@@ -8,15 +8,21 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from ipygpu import frameworks
 from ipygpu.facts import Interpreter, OwnedFile, Package
-from ipygpu.nvidia.catalog import LIBRARIES, stem_of
+from ipygpu.nvidia.libraries import LIBRARIES, stem_of
 from ipygpu.system.files import list_folder, read_text
 
 _OF_INTEREST = re.compile(
-    r"(intel-)?tensorflow.*|tf-nightly.*|torch|(pytorch-)?triton|jax.*|libtpu|nvidia-.*"
-    r"|tensorboard(-plugin-profile)?|xprof|protobuf|setuptools|jupyter-server(-proxy)?"
+    "|".join(
+        [
+            r"nvidia-.*|tensorboard(-plugin-profile)?|xprof|protobuf|setuptools|jupyter-server(-proxy)?",
+            *map(re.escape, frameworks.checkers()),
+            *(checker.distributions for checker in frameworks.checkers().values() if checker.distributions),
+        ]
+    )
 )
-_WITH_REQUIREMENTS = ("tensorflow", "tf-nightly", "torch", "jax-cuda", "tensorboard", "xprof")
+_WITHOUT_REQUIREMENTS = ("nvidia-", "protobuf", "setuptools", "jupyter-")
 _CONDA_OWNERS = {"cudatoolkit", *(library.conda for library in LIBRARIES.values())}
 
 
@@ -31,7 +37,7 @@ def _in_folder(folder: str) -> Iterator[Package]:
             name = re.sub(r"[_.]+", "-", match[1]).lower()
             if _OF_INTEREST.fullmatch(name):
                 metadata = os.path.join(folder, entry)
-                text = read_text(metadata, "METADATA") if name.startswith(_WITH_REQUIREMENTS) else ""
+                text = "" if name.startswith(_WITHOUT_REQUIREMENTS) else read_text(metadata, "METADATA")
                 requires = re.findall(r"^Requires-Dist: ((?:nvidia|protobuf|cuda-).*)", text, re.MULTILINE)
                 yield Package(name, match[2], metadata, read_text(metadata, "INSTALLER").strip(), tuple(requires))
 

@@ -7,17 +7,18 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ipygpu import session
 from ipygpu.doctor.gather import interpreters, shell_commands
 from ipygpu.doctor.launcher import activation_script, activation_sources
 from ipygpu.doctor.probes import script
 from ipygpu.facts import Interpreter, Variables
-from ipygpu.nvidia.catalog import ALLOWED_VARIABLES
-from ipygpu.system.children import Children, records
-from ipygpu.system.files import list_folder, read_text
+from ipygpu.frameworks.base.variables import allowed_variables
+from ipygpu.system.children import Children, Outcome, records
+from ipygpu.system.files import list_folder, read_text, same_file
 
 TIMEOUT = 10.0
 _DUMP = '"$IPYGPU_PYTHON" -I -S "$IPYGPU_PROBE"'
@@ -65,10 +66,13 @@ class ShellAnswer:
     python: Interpreter | None = None
 
 
-KeptAnswer = ShellAnswer | str
+@dataclass(frozen=True)
+class KeptAnswer:
+    """A shell with conda's hook takes over a second, so its answer, or its failure, is kept."""
 
-# A shell with conda's hook takes over a second, so its answer, or its failure, is kept.
-_answers: dict[object, ShellAnswer | str] = {}
+    answer: ShellAnswer | Outcome
+    install_folders: tuple[object, ...]
+    """Their stamps when the answer was given."""
 
 
 def login_shell(env: Mapping[str, str]) -> str:
@@ -118,33 +122,62 @@ def _ask(
     timeout: float,
 ) -> ShellAnswer:
     timeout = min(timeout, TIMEOUT)
-    key = (tuple(argv), hash(frozenset(env.items())), cwd, timeout, _signature(watched))
-    if key not in _answers:
-        # A file, and no pipe: start-up files print, and the daemons that they start keep their output open.
-        output = os.path.join(children.scratch(), "answer")
-        request = {"names": ALLOWED_VARIABLES, "output": output, "python_arguments": python_arguments}
-        ours = {"PYTHON": sys.executable, "PROBE": script("dump_variables"), "REQUEST": json.dumps(request)}
-        env = {**env, **{f"IPYGPU_{name}": value for name, value in ours.items()}}
-        outcome = children.run(argv, env=env, cwd=cwd, timeout=timeout, capture=False)
-        answer = records(read_text(output))
-        if "variables" in answer:
-            python = interpreters.from_answer(answer["interpreter"]) if "interpreter" in answer else None
-            _answers[key] = ShellAnswer(answer["variables"], python)
-        else:
-            failure = None if outcome.status == -signal.SIGKILL else outcome.failure  # the shell kills itself
-            why = failure or "gave no answer; a start-up file may `exec` another program or exit"
-            _answers[key] = f"{os.path.basename(argv[0])} {why}"
-    known = _answers[key]
-    if isinstance(known, str):
-        raise LookupError(known)
-    return known
+    kept_answers = session.current().shell_answers
+    key = (tuple(argv), hash(frozenset(env.items())), cwd, timeout, _stamps(_with_contents(watched)))
+    kept = kept_answers.get(key)
+    if kept is None or kept.install_folders != _stamps(_install_folders(kept.answer, cwd)):
+        answer = _run(argv, env, cwd, python_arguments, children, timeout)
+        kept = kept_answers[key] = KeptAnswer(answer, _stamps(_install_folders(answer, cwd)))
+    if isinstance(kept.answer, ShellAnswer):
+        return kept.answer
+    shell = os.path.basename(argv[0])
+    if kept.answer.status in (0, -signal.SIGKILL):  # our shells kill themselves
+        raise LookupError(f"{shell} gave no answer; a start-up file may `exec` another program or exit")
+    raise kept.answer.error(shell)
 
 
-def _signature(paths: Iterable[str]) -> tuple[object, ...]:
+def _run(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    python_arguments: Sequence[str],
+    children: Children,
+    timeout: float,
+) -> ShellAnswer | Outcome:
+    """The answer or, with none, how the shell ended."""
+    # A file, and no pipe: start-up files print, and the daemons that they start keep their output open.
+    output = os.path.join(children.scratch(), "answer")
+    request = {"names": allowed_variables(), "output": output, "python_arguments": python_arguments}
+    ours = {"PYTHON": sys.executable, "PROBE": script("dump_variables"), "REQUEST": json.dumps(request)}
+    env = {**env, **{f"IPYGPU_{name}": value for name, value in ours.items()}}
+    outcome = children.run(argv, env=env, cwd=cwd, timeout=timeout, capture=False)
+    answer = records(read_text(output))
+    if "variables" not in answer:
+        return outcome
+    python = interpreters.from_answer(answer["interpreter"]) if "interpreter" in answer else None
+    return ShellAnswer(answer["variables"], python)
+
+
+def _install_folders(answer: ShellAnswer | Outcome, cwd: str) -> list[str]:
+    """Installing or removing a package, or a Python, changes one of these. Saving a notebook changes `cwd`."""
+    if not isinstance(answer, ShellAnswer):
+        return []
+    folders = answer.variables.get("PATH", "").split(os.pathsep)
+    if answer.python:
+        folders += [*answer.python.path, answer.python.user_site or ""]
+    return [folder for folder in folders if os.path.isabs(folder) and not same_file(folder, cwd)]
+
+
+def _with_contents(paths: Iterable[str]) -> Iterator[str]:
+    for path in dict.fromkeys(paths):
+        yield path
+        yield from (os.path.join(path, name) for name in list_folder(path))
+
+
+def _stamps(paths: Iterable[str]) -> tuple[object, ...]:
     stamps = []
-    for top in dict.fromkeys(paths):
-        for path in (top, *(os.path.join(top, name) for name in list_folder(top))):
-            with suppress(OSError, ValueError):
-                status = os.stat(path)
-                stamps.append((path, status.st_mtime_ns, status.st_size))
+    for path in paths:
+        with suppress(OSError, ValueError):
+            status = os.stat(path)
+            stamps.append((path, status.st_mtime_ns, status.st_size))
     return tuple(stamps)

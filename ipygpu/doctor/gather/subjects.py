@@ -13,11 +13,13 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
+from ipygpu import session
 from ipygpu.doctor.launcher import Launch
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Progress, Target
 from ipygpu.frameworks.base import history
-from ipygpu.nvidia.catalog import LOADER_VARIABLES, stem_of
+from ipygpu.frameworks.base.variables import LOADER_VARIABLES
+from ipygpu.nvidia.libraries import stem_of
 from ipygpu.system.files import read_text
 from ipygpu.system.pythons import Server, find_server, interpreter_of, is_python
 
@@ -69,11 +71,10 @@ def this_process() -> Subject:
     except (psutil.Error, OSError):
         started, started_at = {}, None
     assumed = () if started else ("its start-up variables can't be read, so the present ones stand in",)
-    ipython = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     target = Target(
         "this",
         _working_folder(),
-        is_kernel=ipython is not None,
+        is_kernel=session.current().shell is not None,
         kernel_name=_kernel_name(sys.orig_argv),
         pid=os.getpid(),
         assumed=assumed,
@@ -87,7 +88,7 @@ def this_process() -> Subject:
         flags=import_flags(sys.orig_argv[1:]),
         server=find_server(now),
         mapped=_mapped(os.getpid()),
-        preloaded=tuple(history.preloaded),
+        preloaded=tuple(session.current().preloaded),
         progress=history.observe(),
     )
 

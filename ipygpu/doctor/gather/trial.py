@@ -5,29 +5,24 @@ from __future__ import annotations
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.probes import script
 from ipygpu.facts import Trial
+from ipygpu.frameworks.base.check import TrialScript
 from ipygpu.system.children import Children, records
 
 _KEPT_LINES = 60
-# Left alone, TensorFlow and JAX reserve most of the card, and the user may have silenced the log.
-_SETTINGS = {
-    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    "TF_CPP_MIN_LOG_LEVEL": "0",
-}
 
 
-def run(framework: str, subject: Subject, children: Children, timeout: float) -> Trial:
+def run(trial: TrialScript, subject: Subject, children: Children, timeout: float) -> Trial:
     scratch = children.scratch()
     argv = [
         subject.python,
         *subject.flags,
         "-B",
         script("run_framework"),
-        framework,
+        trial.path,
         scratch,
         *subject.preloaded,
     ]
-    env = subject.env | _SETTINGS | {"TMPDIR": scratch}
+    env = {**subject.env, **trial.variables, "TMPDIR": scratch}
     outcome = children.run(argv, env=env, cwd=subject.target.cwd, timeout=timeout)
     answer = records(outcome.stdout)
     lines = list(dict.fromkeys(line.strip()[:400] for line in outcome.stderr.splitlines() if line.strip()))

@@ -1,4 +1,4 @@
-"""Which variables may be kept, and the slips that people make in setting them."""
+"""Which variables may be kept, and the mistakes that people make in setting them."""
 
 from __future__ import annotations
 
@@ -7,27 +7,27 @@ import os
 from collections.abc import Mapping
 from string import Template
 
+from ipygpu import frameworks
 from ipygpu.facts import Variables
-from ipygpu.nvidia.catalog import ALLOWED_VARIABLES
+from ipygpu.frameworks.base.variables import allowed_variables
 from ipygpu.system.loader import split_library_path
 
 _OFTEN_MISSPELT = (
     "LD_LIBRARY_PATH",
     "CUDA_VISIBLE_DEVICES",
-    "TF_FORCE_GPU_ALLOW_GROWTH",
-    "PYTORCH_CUDA_ALLOC_CONF",
+    *(name for checker in frameworks.checkers().values() for name in checker.often_misspelt),
 )
 _LOOK_ALIKES = {"LD_LIBRARY_PATH64", "LD_LIBRARY_PATH_64", "LD_LIBRARY_PATH_32", "DYLD_LIBRARY_PATH"}
 
 
 def allowed(env: Mapping[str, str]) -> Variables:
-    return {name: env[name] for name in ALLOWED_VARIABLES if name in env}
+    return {name: env[name] for name in allowed_variables() if name in env}
 
 
 def misspelt(env: Mapping[str, str]) -> dict[str, str]:
-    """Names within a slip or two of a real one. One that merely adds to it, as OLD_NAME does, is deliberate."""
+    """Names within a letter or two of a real one. One that merely adds to it, as OLD_NAME does, is deliberate."""
     found = {}
-    for name in env.keys() - {*ALLOWED_VARIABLES, *_LOOK_ALIKES}:
+    for name in env.keys() - {*allowed_variables(), *_LOOK_ALIKES}:
         for meant in difflib.get_close_matches(name.upper(), _OFTEN_MISSPELT, n=1, cutoff=0.9):
             if meant not in name or name in (f"{meant}S", f"{meant} "):
                 found[name] = meant
@@ -47,3 +47,14 @@ def bad_entries(env: Mapping[str, str], cwd: str) -> dict[str, str]:
             if os.path.isdir(meant):
                 found[entry] = meant
     return found
+
+
+def without_typos(env: Mapping[str, str], cwd: str) -> dict[str, Variables]:
+    """The variables as they were meant: with a misspelt LD_LIBRARY_PATH put right, and with its bad entries."""
+    under_wrong_name = [env[name] for name, meant in misspelt(env).items() if meant == "LD_LIBRARY_PATH"]
+    corrections = {"misspelt": under_wrong_name, "mended": list(bad_entries(env, cwd).values())}
+    return {
+        name: allowed(env) | {"LD_LIBRARY_PATH": os.pathsep.join([*folders, env.get("LD_LIBRARY_PATH", "")])}
+        for name, folders in corrections.items()
+        if folders
+    }

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 
 from ipygpu.facts import Ptxas, XlaTools
-from ipygpu.frameworks.base.builds import XlaSearch
-from ipygpu.nvidia.catalog import version_of
+from ipygpu.frameworks.base.xla import XlaSearch
+from ipygpu.nvidia.libraries import version_of
 from ipygpu.system.children import Children
 
 _LIBDEVICE = os.path.join("nvvm", "libdevice", "libdevice.10.bc")

@@ -1,4 +1,4 @@
-"""Really runs a framework: `run_framework.py NAME SCRATCH [LIBRARY...]`.
+"""Really runs a framework: `run_framework.py TRIAL_SCRIPT SCRATCH [LIBRARY...]`.
 
 It multiplies and convolves on the GPU (or the CPU where none is listed), compares with the CPU, and takes
 a tiny profile. Each stage is announced first, so that a crash or a hang can be placed.
@@ -8,16 +8,37 @@ from __future__ import annotations
 
 import ctypes
 import glob
-import importlib
+import importlib.util
 import json
 import os
 import sys
 import time
 from contextlib import contextmanager
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator, Protocol
 
 SIZE, CHANNELS, WINDOW = 64, 8, 3
 seconds: dict[str, float] = {}
+
+
+class Trial(Protocol):
+    """The class of this name in a framework's trial script. Making one imports the framework."""
+
+    def start(self) -> bool:
+        """Start its runtime, and say whether that is on a GPU."""
+
+    def compute(self, operation: str, left: Any, right: Any, gpu: bool) -> Any:
+        """The "matrix product" or the "convolution" (NHWC by HWIO) of nested lists, as a flat list."""
+
+    def profile(self, folder: str, work: Callable[[], object]) -> int | None:
+        """Capture `work`. Return the number of GPU events, or None after writing an .xplane.pb under `folder`."""
+
+
+def load_trial(path: str) -> Trial:
+    spec: Any = importlib.util.spec_from_file_location("ipygpu_trial", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    trial: Trial = module.Trial()
+    return trial
 
 
 def say(**record: object) -> None:
@@ -71,80 +92,6 @@ def xspace_gpu_events(folder: str) -> int:
     return events
 
 
-class TensorFlow:
-    def __init__(self) -> None:
-        self.tf = importlib.import_module("tensorflow")
-
-    def start(self) -> bool:
-        self.tf.config.list_physical_devices("GPU")
-        return bool(self.tf.config.list_logical_devices("GPU"))
-
-    def compute(self, operation: str, left: Any, right: Any, gpu: bool) -> Any:
-        self.tf.config.set_soft_device_placement(False)
-        with self.tf.device("/GPU:0" if gpu else "/CPU:0"):
-            left, right = self.tf.constant(left), self.tf.constant(right)
-            if operation == "matrix product":
-                return self.tf.matmul(left, right).numpy().ravel().tolist()
-            return self.tf.nn.conv2d(left, right, 1, "VALID").numpy().ravel().tolist()
-
-    @contextmanager
-    def profile(self, folder: str) -> Iterator[None]:
-        with self.tf.profiler.experimental.Profile(folder):
-            yield
-        say(gpu_events=xspace_gpu_events(folder))
-
-
-class Torch:
-    def __init__(self) -> None:
-        self.torch = importlib.import_module("torch")
-
-    def start(self) -> bool:
-        if self.torch.version.cuda is None:
-            return False
-        try:
-            self.torch.cuda.init()
-        except RuntimeError as error:  # is_available() would hide the reason
-            print("error:", error, file=sys.stderr)
-            return False
-        self.torch.zeros(1, device="cuda")
-        return True
-
-    def compute(self, operation: str, left: Any, right: Any, gpu: bool) -> Any:
-        left, right = (self.torch.tensor(values, device="cuda" if gpu else "cpu") for values in (left, right))
-        if operation == "matrix product":
-            return (left @ right).flatten().tolist()
-        return self.torch.conv2d(left.permute(0, 3, 1, 2), right.permute(3, 2, 0, 1)).flatten().tolist()
-
-    @contextmanager
-    def profile(self, folder: str) -> Iterator[None]:
-        with importlib.import_module("torch.profiler").profile() as profiler:
-            yield
-        say(gpu_events=sum(event.device_type.name == "CUDA" for event in profiler.events()))
-
-
-class Jax:
-    def __init__(self) -> None:
-        self.jax = importlib.import_module("jax")
-
-    def start(self) -> bool:
-        return bool(self.jax.devices()[0].platform == "gpu")
-
-    def compute(self, operation: str, left: Any, right: Any, gpu: bool) -> Any:
-        with self.jax.default_device(self.jax.devices("gpu" if gpu else "cpu")[0]):
-            left, right = self.jax.numpy.array(left), self.jax.numpy.array(right)
-            if operation == "matrix product":
-                return (left @ right).ravel().tolist()
-            layout = ("NHWC", "HWIO", "NHWC")
-            result = self.jax.lax.conv_general_dilated(left, right, (1, 1), "VALID", dimension_numbers=layout)
-            return result.ravel().tolist()
-
-    @contextmanager
-    def profile(self, folder: str) -> Iterator[None]:
-        with self.jax.profiler.trace(folder):
-            yield
-        say(gpu_events=xspace_gpu_events(folder))
-
-
 def sample(*shape: int, seed: int = 1) -> Any:
     """Nested lists of varied numbers, since the target may have no numpy."""
     if not shape:
@@ -152,7 +99,7 @@ def sample(*shape: int, seed: int = 1) -> Any:
     return [sample(*shape[1:], seed=seed * 31 + index) for index in range(shape[0])]
 
 
-def main(name: str, scratch: str, *libraries: str) -> None:
+def main(trial_script: str, scratch: str, *libraries: str) -> None:
     operands = {
         "matrix product": (sample(SIZE, SIZE), sample(SIZE, SIZE, seed=2)),
         "convolution": (sample(1, 16, 16, CHANNELS), sample(WINDOW, WINDOW, CHANNELS, CHANNELS)),
@@ -160,12 +107,7 @@ def main(name: str, scratch: str, *libraries: str) -> None:
     with stage("import"):
         for library in libraries:
             ctypes.CDLL(library)
-        kinds: dict[str, type[TensorFlow | Torch | Jax]] = {
-            "tensorflow": TensorFlow,
-            "torch": Torch,
-            "jax": Jax,
-        }
-        framework = kinds[name]()
+        framework = load_trial(trial_script)
     with stage("device start"):
         gpu = framework.start()
         say(on_gpu=gpu)
@@ -178,8 +120,11 @@ def main(name: str, scratch: str, *libraries: str) -> None:
         is_finite = all(error < float("inf") for error in errors)  # false for NaN too
         differences[operation] = max(errors) / max(map(abs, expected)) if is_finite else 1.0
         say(differences=differences)
-    with stage("profile"), framework.profile(scratch):
-        framework.compute("matrix product", *operands["matrix product"], gpu)
+    with stage("profile"):
+        events = framework.profile(
+            scratch, lambda: framework.compute("matrix product", *operands["matrix product"], gpu)
+        )
+        say(gpu_events=xspace_gpu_events(scratch) if events is None else events)
     say(done=True)
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ipygpu.display.page import Mark, Page
 from ipygpu.display.showable import Showable
-from ipygpu.doctor.checking import Examiner
+from ipygpu.doctor.checking import Gatherer
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.report import Report
 from ipygpu.doctor.rules import judge
-from ipygpu.doctor.rules.advice import Remedy
 from ipygpu.facts import Facts
+from ipygpu.frameworks.base.fixes import AutomaticFix
 from ipygpu.system.children import Children
 
 MAX_ROUNDS = 5
@@ -28,11 +28,11 @@ class Checks:
 
     def actual(self, subject: Subject) -> Facts:
         """While this check is slow, the user sees what it has found so far."""
-        return Examiner(self.options, self.children, self.on_progress).facts(subject)
+        return Gatherer(self.options, self.children, self.on_progress).facts(subject)
 
     def simulated(self, subject: Subject) -> Facts:
         """What this check finds is not true of the user's kernel, so they see only that work is going on."""
-        return Examiner(self.options, self.children, self._show_planning).facts(subject)
+        return Gatherer(self.options, self.children, self._show_planning).facts(subject)
 
     def _show_planning(self, _: Report) -> None:
         if self.on_progress:
@@ -44,6 +44,6 @@ class _Planning(Showable):
         return Page(Mark("pending", "Working out the repair. Nothing has been changed yet."))
 
 
-def remedies(facts: Facts) -> list[Remedy]:
+def remedies(facts: Facts) -> list[AutomaticFix]:
     """The fixes that these facts call for, and that a repair can carry out."""
-    return [finding.fix for finding in judge(facts).findings if isinstance(finding.fix, Remedy)]
+    return [finding.fix for finding in judge(facts).findings if isinstance(finding.fix, AutomaticFix)]

@@ -15,7 +15,7 @@ from ipygpu.doctor.repair import safety
 from ipygpu.doctor.repair.checks import MAX_ROUNDS, Checks, remedies
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Facts, Target
-from ipygpu.nvidia.catalog import LOADER_VARIABLES, TOOLKIT_VARIABLES
+from ipygpu.frameworks.base.variables import LOADER_VARIABLES, TOOLKIT_VARIABLES
 from ipygpu.system.loader import split_library_path
 
 _TERMINAL_VARIABLES = (*LOADER_VARIABLES, *TOOLKIT_VARIABLES, "XLA_FLAGS", "CONDA_PREFIX", "VIRTUAL_ENV")

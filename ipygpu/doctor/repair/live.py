@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 
+from ipygpu import session
 from ipygpu.display.words import listing
 from ipygpu.doctor.gather import subjects
 from ipygpu.doctor.gather.subjects import Subject
@@ -13,12 +14,11 @@ from ipygpu.doctor.repair.checks import Checks
 from ipygpu.doctor.repair.live_plan import Plan, make_plan
 from ipygpu.doctor.repair.result import Repair, nothing_repaired
 from ipygpu.doctor.report import Report
-from ipygpu.doctor.rules.advice import Remedy
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Facts
 from ipygpu.findings import Finding
-from ipygpu.frameworks.base import history
-from ipygpu.nvidia.catalog import title_of
+from ipygpu.frameworks.base.fixes import AutomaticFix
+from ipygpu.nvidia.libraries import title_of
 from ipygpu.system import interrupts
 from ipygpu.system.children import records
 
@@ -82,8 +82,8 @@ def _preload(plan: Plan, subject: Subject) -> None:
                     f"The repair stopped, because {path} did not load ({error}). No variable was changed. Libraries "
                     "that were loaded before this one stay loaded until the kernel restarts. Try %gpufix --save."
                 ) from None
-        if path not in history.preloaded:
-            history.preloaded.append(path)
+        if path not in session.current().preloaded:
+            session.current().preloaded.append(path)
 
 
 def _describe_partial(plan: Plan, subject: Subject, variables: dict[str, str]) -> str:
@@ -111,5 +111,5 @@ def _result(facts: Facts, changes: list[str], notes: tuple[str, ...]) -> Repair:
 
 
 def _needs_a_restart(finding: Finding) -> bool:
-    is_too_late = isinstance(finding.fix, Remedy) and bool(finding.fix.too_late)
+    is_too_late = isinstance(finding.fix, AutomaticFix) and bool(finding.fix.too_late)
     return is_too_late or finding.code in ("restart-needed", "setting-too-late")

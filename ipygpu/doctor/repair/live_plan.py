@@ -6,14 +6,15 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from ipygpu import frameworks
 from ipygpu.display.words import listing
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.launcher import changed_variables
 from ipygpu.doctor.repair import safety
 from ipygpu.doctor.repair.checks import MAX_ROUNDS, Checks, remedies
 from ipygpu.facts import Facts
-from ipygpu.nvidia.catalog import NVML, stem_of, title_of
 from ipygpu.nvidia.libcuda import LIBCUDA
+from ipygpu.nvidia.libraries import NVML, stem_of, title_of
 from ipygpu.system import elf
 from ipygpu.system.loader import soname_of
 
@@ -85,8 +86,11 @@ def _extended(plan: Plan, facts: Facts, before: Facts) -> Plan:
     wanted = list(dict.fromkeys([*wanted, *_nvml_beside_the_driver(wanted)]))
 
     library_folders, notes = _folders_for_children(wanted, before)
-    if "tensorflow" in before.imported and any(stem_of(path) == "cupti" for path in wanted):
-        notes.append("If you have already taken a profile in this kernel, restart it: TensorFlow looks for CUPTI once.")
+    if any(stem_of(path) == "cupti" for path in wanted):
+        for name, checker in frameworks.checkers().items():
+            if checker.looks_for_cupti_once and name in before.imported:
+                why = f"{frameworks.title(name)} looks for CUPTI once"
+                notes.append(f"If you have already taken a profile in this kernel, restart it: {why}.")
     prepend = {"PATH": tuple(dict.fromkeys(programs)), "LD_LIBRARY_PATH": tuple(library_folders)}
     return Plan(
         wanted=tuple(wanted),

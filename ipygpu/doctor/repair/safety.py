@@ -9,7 +9,7 @@ from ipygpu import frameworks
 from ipygpu.doctor.rules import judge
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Facts
-from ipygpu.nvidia.catalog import title_of
+from ipygpu.nvidia.libraries import title_of
 from ipygpu.system.files import list_folder, same_file
 
 _SYSTEM_LIBRARIES = ("libc.so", "libstdc++.so", "libssl.so", "libtinfo")

@@ -14,9 +14,9 @@ from ipygpu.doctor.repair import contents, launch_plan, live_plan, naming, store
 from ipygpu.doctor.repair.checks import Checks
 from ipygpu.doctor.repair.result import Repair, nothing_repaired
 from ipygpu.doctor.report import Report
-from ipygpu.doctor.rules import advice
 from ipygpu.errors import IpygpuError
-from ipygpu.nvidia.catalog import title_of
+from ipygpu.frameworks.base.install import pip_install
+from ipygpu.nvidia.libraries import title_of
 from ipygpu.system.pythons import is_python
 
 _AS_RESTARTED = "This describes the kernel as it would be after a restart."
@@ -36,7 +36,7 @@ def save(subject: Subject, checks: Checks, *, name: str | None, dry_run: bool) -
     if source and launch == original and name is None:
         return _unchanged(subject, report, "no kernel was saved")
     if "ipykernel" not in facts.interpreter.modules:
-        command = advice.install(facts, ["ipykernel"])
+        command = pip_install(facts, ["ipykernel"])
         raise IpygpuError(f"Nothing was saved: {launch.python} has no ipykernel. Install it first: {command}")
 
     prefix = facts.interpreter.prefix

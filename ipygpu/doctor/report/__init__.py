@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from ipygpu.display.page import Page
 from ipygpu.display.showable import Showable
 from ipygpu.doctor.report import summary, tables
 from ipygpu.doctor.rules import GpuState, judge
-from ipygpu.facts import Facts
+from ipygpu.facts import Facts, serialise
 from ipygpu.findings import Finding, Verdict, verdict_of
 
 SCHEMA = 1
@@ -58,12 +57,14 @@ class Report(Showable):
             "summary": self.summary,
             "frameworks": {name: asdict(status) for name, status in self.frameworks.items()},
             "findings": [finding.to_dict() for finding in self.findings],
-            "facts": json.loads(json.dumps(asdict(self._facts))),
+            "facts": serialise.to_dict(self._facts),
         }
 
     def _page(self) -> Page:
         facts = self._facts
-        is_about_variables = any(it.code in _COMPARISONS and it.severity != "info" for it in self.findings)
+        is_about_variables = any(
+            finding.code in _COMPARISONS and finding.severity != "info" for finding in self.findings
+        )
         differences = tables.comparison(facts, only_differences=True) if is_about_variables else None
         return Page(
             headline=self._headline,

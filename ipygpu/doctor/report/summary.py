@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ipygpu import frameworks
 from ipygpu.display.page import Mark
 from ipygpu.display.words import capitalised, count, listing
-from ipygpu.doctor.rules import Judgement, advice
+from ipygpu.doctor.rules import Judgement
 from ipygpu.doctor.rules.trials import is_proof
 from ipygpu.facts import Facts, Install
+from ipygpu.facts.tasks import DRIVER_TASKS, Task
 from ipygpu.findings import verdict_of
-from ipygpu.nvidia.catalog import is_driver, stem_of, title_of
+from ipygpu.frameworks.base.builds import build_title
+from ipygpu.frameworks.base.fixes import target_name
+from ipygpu.nvidia.libraries import LIBRARIES, Library, is_driver, stem_of
 
 
 def _hardware(facts: Facts) -> str:
@@ -20,22 +24,22 @@ def _hardware(facts: Facts) -> str:
     names = [device.name or "unnamed" for device in devices]
     kinds = [name if names.count(name) == 1 else f"{names.count(name)} × {name}" for name in dict.fromkeys(names)]
     driver = [f"driver {facts.nvml.version}"] if facts.nvml and facts.nvml.version else []
-    return f"your GPU{'s' * (len(devices) > 1)} ({', '.join(kinds + driver)})"
+    return f"your {'GPUs' if len(devices) > 1 else 'GPU'} ({', '.join(kinds + driver)})"
 
 
 def _waiting_for(facts: Facts) -> str:
-    slow = ["the driver" if topic.startswith(("NVML", "CUDA")) else topic for topic in facts.pending]
-    return slow[0] if slow else ""
+    first = facts.pending[0]
+    return "the driver" if first.task in DRIVER_TASKS else first.topic
 
 
 def headline(facts: Facts, judgement: Judgement) -> Mark:
     verdict, gpu = verdict_of(judgement.findings), _hardware(facts)
     codes = [finding.code for finding in judgement.findings]
 
-    def those(state: str) -> list[str]:
-        return [advice.named(facts.installs[name].build) for name, it in judgement.states.items() if it == state]
+    def in_state(wanted: str) -> list[str]:
+        return [build_title(facts.installs[name].build) for name, state in judgement.states.items() if state == wanted]
 
-    ready, blocked, unknown = those("ready"), those("blocked"), those("unknown")
+    ready, blocked, unknown = in_state("ready"), in_state("blocked"), in_state("unknown")
     if facts.pending:
         return Mark("pending", f"Waiting for {_waiting_for(facts)}. This is what is known so far.")
     if "no-gpu" in codes and verdict != "error":
@@ -44,7 +48,7 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
             "There is no NVIDIA GPU here" + (f", so {listing(blocked)} can't use one." if blocked else "."),
         )
     if verdict == "error":
-        who = listing(blocked) or capitalised(advice.subject(facts))
+        who = listing(blocked) or capitalised(target_name(facts))
         return Mark(verdict, f"{who} can't use {gpu}" + (f", though {listing(ready)} can." if ready else "."))
     if ready:
         trials = [facts.trials.get(name) for name, state in judgement.states.items() if state == "ready"]
@@ -56,8 +60,8 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
             f"{listing(ready)} {does} {gpu}" + (f", with {count(warnings, 'warning')}." if warnings else "."),
         )
     if facts.gpus and not judgement.states:
-        return Mark(verdict, f"CUDA sees {gpu}, but {advice.subject(facts)} has no framework to use it.")
-    who = listing(unknown or blocked) or advice.subject(facts)
+        return Mark(verdict, f"CUDA sees {gpu}, but {target_name(facts)} has no framework to use it.")
+    who = listing(unknown or blocked) or target_name(facts)
     return Mark("unknown" if verdict == "ok" else verdict, f"It is not known whether {who} can use {gpu}.")
 
 
@@ -73,15 +77,15 @@ def subject_line(facts: Facts) -> str:
 
 
 def marks(facts: Facts) -> tuple[Mark, ...]:
-    installs = {name: it for name, it in facts.installs.items() if it.build.has_cuda and facts.wanted in (None, name)}
+    installs = {name: install for name, install in facts.wanted_installs.items() if install.build.has_cuda}
     found = [_driver(facts)]
     for name, install in installs.items():
-        parts = list(_libraries(facts, install))
+        who, parts = frameworks.title(name), list(_libraries(facts, install))
         if len(installs) > 1:
-            troubled = [Mark(it.status, f"{advice.title(name)}: {it.text}") for it in parts if it.status != "ok"]
-            parts = troubled or [Mark("ok", f"{advice.title(name)}'s libraries")]
+            troubled = [Mark(mark.status, f"{who}: {mark.text}") for mark in parts if mark.status != "ok"]
+            parts = troubled or [Mark("ok", f"{who}'s libraries")]
         found += parts
-    if "your terminal" in facts.pending:
+    if facts.awaits(Task.SHELL):
         found.append(Mark("pending", "running your shell's start-up files"))
     elif "shell" in facts.variables:
         found.append(Mark("info", f"ran your {facts.host.shell} start-up files to compare"))
@@ -100,11 +104,11 @@ def _libraries(facts: Facts, install: Install) -> Iterator[Mark]:
     if install.lookups is None:
         yield Mark("pending" if facts.pending else "unknown", "CUDA libraries")
         return
-    loads: dict[str, bool] = {}
+    loads: dict[Library, bool] = {}
     for lookup in install.lookups:
-        if stem_of(lookup.soname) and not is_driver(lookup.soname):
-            loads[title_of(lookup.soname)] = loads.get(title_of(lookup.soname), True) and lookup.ok
-    profiler = loads.pop("CUPTI", None)
+        if (stem := stem_of(lookup.soname)) and not is_driver(lookup.soname):
+            loads[LIBRARIES[stem]] = loads.get(LIBRARIES[stem], True) and lookup.ok
+    profiler = loads.pop(LIBRARIES["cupti"], None)
     if all(loads.values()):
         yield Mark("ok", f"{len(loads)} CUDA libraries" if loads else "bundled CUDA libraries")
     else:

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 
+from ipygpu import frameworks
 from ipygpu.display.page import Table
 from ipygpu.display.words import dotted, listing, size
-from ipygpu.doctor.rules import advice
 from ipygpu.doctor.rules.trials import is_harmless, is_routine
 from ipygpu.facts import Build, Facts, Install, Interpreter
-from ipygpu.nvidia.catalog import GPU_VARIABLES, title_of
+from ipygpu.frameworks.base.builds import build_title
+from ipygpu.frameworks.base.fixes import target_name
+from ipygpu.frameworks.base.variables import gpu_variables
+from ipygpu.nvidia.libraries import title_of
 
 Row = tuple[str, ...]
 _HEADINGS = {"server": "Jupyter server", "activated": "if activated", "shell": "your terminal"}
-_COMPARED = (*GPU_VARIABLES, "PYTHONPATH", "LOADEDMODULES")
 
 
 def comparison(facts: Facts, *, only_differences: bool) -> Table | None:
-    subject = advice.subject(facts)
+    target = target_name(facts)
     columns = [
         "started",
         *(name for name in ("now", "server", "activated", "shell") if name in facts.variables),
     ]
     rows = {
         name: {column: facts.variables[column].get(name, "not set") or "empty" for column in columns}
-        for name in _COMPARED
+        for name in (*gpu_variables(), "PYTHONPATH", "LOADEDMODULES")
         if any(name in facts.variables[column] for column in columns)
     }
     rows |= _library_rows(facts, columns)
@@ -40,36 +41,41 @@ def comparison(facts: Facts, *, only_differences: bool) -> Table | None:
     rows = _python_rows(facts) | rows
     cells = [(name, *(row.get(column, "") for column in columns)) for name, row in rows.items()]
     differing = [row for row in cells if len(set(filter(None, row[1:]))) > 1]
-    cells = differing if only_differences else [(*row, "differs" * (row in differing)) for row in cells]
     headings = _HEADINGS | {
-        "started": f"{subject} at start" if "now" in columns else subject,
-        "now": f"{subject} now",
+        "started": f"{target} at start" if "now" in columns else target,
+        "now": f"{target} now",
     }
-    header = ("", *(headings[column] for column in columns), *[""] * (not only_differences))
-    return Table("Differences" if only_differences else "Side by side", header, tuple(cells)) if cells else None
+    header = ("", *(headings[column] for column in columns))
+    if only_differences:
+        return Table("Differences", header, tuple(differing)) if differing else None
+    return Table("Side by side", (*header, ""), tuple((*row, "differs" if row in differing else "") for row in cells))
 
 
 def _python_rows(facts: Facts) -> dict[str, dict[str, str]]:
     def python(interpreter: Interpreter) -> str:
         return f"{interpreter.prefix} ({interpreter.version})"
 
-    def frameworks(builds: list[Build]) -> str:
-        return ", ".join(advice.named(build) + " (CPU)" * (build.has_cuda is False) for build in builds) or "none"
+    def titles(builds: list[Build]) -> str:
+        return (
+            ", ".join(build_title(build) + (" (CPU)" if build.has_cuda is False else "") for build in builds) or "none"
+        )
 
     rows = {
         "Python": {"started": python(facts.interpreter)},
-        "frameworks": {"started": frameworks([install.build for install in facts.installs.values()])},
+        "frameworks": {"started": titles([install.build for install in facts.installs.values()])},
     }
     if facts.terminal:
         rows["Python"]["shell"] = python(facts.terminal.interpreter)
-        rows["frameworks"]["shell"] = frameworks(list(facts.terminal.builds))
+        rows["frameworks"]["shell"] = titles(list(facts.terminal.builds))
     return rows
 
 
 def _library_rows(facts: Facts, columns: list[str]) -> dict[str, dict[str, str]]:
     """The effect of those variables: each library that loads under one set and not here."""
     failing = [("driver", lookup) for lookup in facts.driver_lookups if not lookup.ok]
-    failing += [(name, it) for name, install in facts.installs.items() for it in install.lookups or () if not it.ok]
+    failing += [
+        (name, lookup) for name, install in facts.installs.items() for lookup in install.lookups or () if not lookup.ok
+    ]
     patterns: dict[tuple[str, ...], list[str]] = {}
     for owner, lookup in failing:
         loads = [
@@ -77,7 +83,8 @@ def _library_rows(facts: Facts, columns: list[str]) -> dict[str, dict[str, str]]
             for column in columns
         ]
         if any(loads):
-            pattern = tuple("loads" if it else "fails" if lookup.path else "not found" for it in loads)
+            failure = "fails" if lookup.path else "not found"
+            pattern = tuple("loads" if does_load else failure for does_load in loads)
             patterns.setdefault(pattern, []).append(title_of(lookup.soname).removeprefix("the "))
     return {
         listing(titles) if len(set(titles)) < 3 else f"{len(set(titles))} libraries": dict(
@@ -101,18 +108,18 @@ def trials(facts: Facts) -> Iterator[Table]:
         if trial.failed_stage:
             rows.append((trial.failed_stage, "", "not finished" if trial.timed_out else "failed"))
         where = {True: " on the GPU", False: " on the CPU", None: ""}[trial.on_gpu]
-        yield Table(f"{advice.title(name)}, run{where} in a child process", (), tuple(rows))
+        yield Table(f"{frameworks.title(name)}, run{where} in a child process", (), tuple(rows))
         log = [
-            ("harmless" if is_harmless(line) else "logged", line)
+            ("harmless" if is_harmless(name, line) else "logged", line)
             for line in trial.log
-            if is_harmless(line) or not is_routine(line)
+            if is_harmless(name, line) or not is_routine(line)
         ]
         if log:
-            yield Table(f"What {advice.title(name)} would write to the server's log", (), tuple(log))
+            yield Table(f"What {frameworks.title(name)} would write to the server's log", (), tuple(log))
 
 
 def details(facts: Facts) -> tuple[Table, ...]:
-    installs = [install for name, install in facts.installs.items() if facts.wanted in (None, name)]
+    installs = facts.wanted_installs.values()
     tables = (_machine(facts), *map(_install, installs), comparison(facts, only_differences=False))
     return tuple(filter(None, tables))
 
@@ -144,12 +151,14 @@ def _install(install: Install) -> Table:
     ]
     for lookup in install.lookups or ():
         if not (lookup.ok and lookup.soname.startswith("libcudnn_")):
-            place = os.path.dirname(lookup.path) + " (loaded)" * lookup.mapped if lookup.path else "not found"
+            place = f"{lookup.folder} (loaded)" if lookup.mapped else lookup.folder or "not found"
             rows.append((lookup.soname, place + (f": {lookup.error}" if lookup.error else "")))
     if install.tools:
-        accepted = [f"{it.path} ({dotted(it.version or ())})" for it in install.tools.ptxas if not it.refused]
+        accepted = [
+            f"{ptxas.path} ({dotted(ptxas.version or ())})" for ptxas in install.tools.ptxas if not ptxas.refused
+        ]
         rows += [
             ("libdevice", install.tools.libdevice or "not found"),
             ("ptxas", next(iter(accepted), "not found")),
         ]
-    return Table(advice.named(build), (), tuple(rows))
+    return Table(build_title(build), (), tuple(rows))

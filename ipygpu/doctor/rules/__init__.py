@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ipygpu import frameworks
 from ipygpu.doctor.rules import (
     builds,
     compiler,
@@ -20,36 +20,39 @@ from ipygpu.doctor.rules import (
     trials,
 )
 from ipygpu.facts import Facts
-from ipygpu.findings import Finding, Fix
+from ipygpu.facts.tasks import DRIVER_TASKS, Reason, Task, Unanswered
+from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.frameworks.base.check import Rule
 
 GpuState = Literal["ready", "blocked", "unknown"]
 
+_CHECKERS = frameworks.checkers().values()
 # Causes come before what they could explain. Findings of one severity keep this order.
-RULES: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
+RULES: tuple[Rule, ...] = (
     environment.wrong_environment,
     environment.shadowed,
     environment.overwritten,
     driver.no_device,
     driver.nvml,
     builds.cpu_only,
-    builds.jax_plugin,
-    builds.instructions,
+    *(rule for checker in _CHECKERS for rule in checker.build_rules),
+    builds.cpu_instructions,
     builds.driver_age,
     libraries.unloadable,
     copies.cudnn,
     copies.overwritten,
     copies.shadowing,
-    copies.installed_after_import,
     builds.architecture,
     compiler.tools,
     settings.too_late,
     settings.disabled,
-    settings.slips,
-    devices.selection,
-    devices.ignored,
-    devices.memory,
+    settings.typos,
+    devices.missing_device,
+    devices.terminal_selection,
+    *(rule for checker in _CHECKERS for rule in checker.rules),
+    devices.nearly_full,
+    devices.small,
     trials.outcome,
-    builds.import_order,
     environment.not_activated,
     environment.commands,
     resources.threads,
@@ -57,7 +60,7 @@ RULES: tuple[Callable[[Facts], Iterable[Finding]], ...] = (
     tensorboard.health,
 )
 _RANK = {"error": 0, "warning": 1, "info": 2}
-# These are faults of the kernel that no GPU would mend.
+# These are faults of the kernel that no GPU would put right.
 _ERRORS_ANYWHERE = ("wrong-environment", "framework-shadowed", "cpu-lacks-avx", "run-failed")
 
 
@@ -69,56 +72,60 @@ class Judgement:
 
 def judge(facts: Facts) -> Judgement:
     findings: list[Finding] = []
-    unknown = dict(facts.unknown)
+    unanswered = [task for task in facts.unanswered if task.reason is not Reason.PENDING]
     for rule in RULES:
         try:
             findings += rule(facts)
         except Exception as error:  # noqa: BLE001 - one broken rule must not cost the user the others
-            unknown[f"the rule {rule.__name__}"] = f"it failed with {type(error).__name__}: {error}"
+            detail = f"it failed with {type(error).__name__}: {error}"
+            unanswered.append(Unanswered(Task.RULE, Reason.FAILED, detail, rule.__name__))
     findings = _without_repeats(findings)
     findings += settings.stale_listing(facts, findings)
-    states = {name: _state(name, facts, findings, unknown) for name in facts.installs}
+    every_rule_ran = all(task.task is not Task.RULE for task in unanswered)
+    states = {name: _state(name, facts, findings, every_rule_ran) for name in facts.installs}
     findings = [_in_context(finding, facts, findings, states) for finding in findings]
-    findings += [_unknown(topic, why) for topic, why in unknown.items()]
-    findings = [finding for finding in findings if facts.wanted is None or finding.framework in (None, facts.wanted)]
-    states = {name: state for name, state in states.items() if facts.wanted in (None, name)}
+    findings += map(_unknown, unanswered)
+    findings = [finding for finding in findings if facts.is_wanted(finding.framework)]
+    states = {name: state for name, state in states.items() if facts.is_wanted(name)}
     return Judgement(tuple(sorted(findings, key=lambda finding: _RANK[finding.severity])), states)
 
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:
-    """Drop a finding that only restates an earlier, graver one."""
     kept: list[Finding] = []
     for finding in findings:
-        graver = [it for it in kept if _RANK[it.severity] < _RANK[finding.severity]]
-        blocked = any(it.severity == "error" and it.framework in (None, finding.framework) for it in kept)
-        is_echo = finding.framework is None and any(it.code == finding.code for it in graver)
-        is_consequence = finding.code in ("cpu-only-build", "run-found-no-gpu") and any(
-            it.severity == "error" and it.framework == finding.framework for it in kept
-        )
-        if not (is_echo or is_consequence or (finding.code == "run-found-no-gpu" and blocked)):
+        if not any(_restates(finding, earlier) for earlier in kept):
             kept.append(finding)
     return kept
 
 
-def _state(name: str, facts: Facts, findings: list[Finding], unknown: dict[str, str]) -> GpuState:
+def _restates(finding: Finding, earlier: Finding) -> bool:
+    if finding.code == "run-found-no-gpu":
+        return earlier.severity == "error" and earlier.framework in (None, finding.framework)
+    if finding.code == "cpu-only-build":
+        return earlier.severity == "error" and earlier.framework == finding.framework
+    is_milder = _RANK[finding.severity] > _RANK[earlier.severity]
+    return finding.framework is None and finding.code == earlier.code and is_milder
+
+
+def _state(name: str, facts: Facts, findings: list[Finding], every_rule_ran: bool) -> GpuState:
     install = facts.installs[name]
     own = [finding for finding in findings if finding.framework in (None, name)]
-    if install.build.has_cuda is False or any(it.severity == "error" or it.code == "no-gpu" for it in own):
+    codes = {finding.code for finding in own}
+    if install.build.has_cuda is False or "no-gpu" in codes or any(finding.severity == "error" for finding in own):
         return "blocked"
-    is_in_doubt = not install.progress.reached("listed") and any(it.code == "setting-too-late" for it in own)
+    is_in_doubt = not install.progress.reached("listed") and "setting-too-late" in codes
     sees_gpu = bool(facts.gpus or install.progress.gpus) and not is_in_doubt
-    is_whole = install.lookups is not None and all(it.ok for it in install.lookups if it.role == "required")
-    is_judged = not any(topic.startswith("the rule ") for topic in unknown)
-    return "ready" if sees_gpu and is_whole and is_judged and not libraries.awaits_nvml(facts, install) else "unknown"
+    if sees_gpu and install.has_required_libraries and every_rule_ran and not libraries.awaits_nvml(facts, install):
+        return "ready"
+    return "unknown"
 
 
 def _in_context(finding: Finding, facts: Facts, findings: list[Finding], states: dict[str, GpuState]) -> Finding:
-    is_spare = finding.framework not in (*facts.imported, facts.wanted) and "ready" in states.values()
-    # Keeping TensorFlow off the GPU while it feeds another framework is common, and meant.
-    if (finding.code == "cpu-only-build" and is_spare) or (
-        finding.code == "gpu-disabled" and "ready" in states.values()
-    ):
-        return replace(finding, severity="info")
+    if "ready" in states.values():
+        is_unused = finding.framework not in (*facts.imported, facts.wanted)
+        # Keeping TensorFlow off the GPU while it feeds another framework is common, and meant.
+        if finding.code == "gpu-disabled" or (finding.code == "cpu-only-build" and is_unused):
+            return replace(finding, severity="info")
     # With no GPU, this may be a cluster's login node, where the same install is fine to prepare.
     has_no_gpu = any(other.code == "no-gpu" for other in findings)
     if has_no_gpu and finding.severity == "error" and finding.code not in _ERRORS_ANYWHERE:
@@ -126,13 +133,15 @@ def _in_context(finding: Finding, facts: Facts, findings: list[Finding], states:
     return finding
 
 
-def _unknown(topic: str, why: str) -> Finding:
-    is_slow_driver = "within" in why and topic.startswith(("NVML", "CUDA"))
-    advice = "A driver can be slow to wake. Check again, or allow longer with --timeout."
+def _unknown(unanswered: Unanswered) -> Finding:
+    if unanswered.reason is Reason.TIMED_OUT and unanswered.task in DRIVER_TASKS:
+        fix = Fix("A driver can be slow to wake. Check again, or allow longer with --timeout.")
+    else:
+        fix = Fix("Nothing, unless this is the part that you suspect.")
     return Finding(
         "unknown",
         "info",
-        f"Nothing could be learned about {topic}: {why}.",
-        ("effect: this is not counted as a fault, and the rest of the report stands",),
-        Fix(advice if is_slow_driver else "Nothing, unless this is the part that you suspect."),
+        f"Nothing could be learned about {unanswered.topic}: {unanswered.detail}.",
+        (Evidence("effect", "this is not counted as a fault, and the rest of the report stands"),),
+        fix,
     )

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ipygpu.display.words import count, size
-from ipygpu.doctor.rules import advice
-from ipygpu.doctor.rules.advice import subject
 from ipygpu.facts import Facts
-from ipygpu.findings import Finding, Fix
-from ipygpu.nvidia.catalog import version_of
+from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.frameworks.base import fixes
+from ipygpu.frameworks.base.fixes import target_name
+from ipygpu.nvidia.libraries import stem_of
 from ipygpu.nvidia.probe import Device
 
 _NEARLY_FULL = 0.9
 _SMALL = 4 * 2**30
-_TENSORFLOW_MULTIPROCESSORS = 8
 
 
 def visible_cards(facts: Facts) -> list[Device]:
@@ -22,107 +21,101 @@ def visible_cards(facts: Facts) -> list[Device]:
     return [card for gpu in facts.gpus for card in facts.cards if card.uuid and card.uuid == gpu.uuid]
 
 
-def held_by_others(facts: Facts, card: Device) -> int | None:
-    """None where the share of a target that has started CUDA can't be told apart."""
-    own = [process.memory_used for process in card.processes if process.pid == facts.target.pid]
-    has_started = any("libcuda.so" in path for path in facts.mapped)
-    if card.memory_used is None or None in own or (has_started and not own and _is_running(facts)):
-        return None
-    return card.memory_used - sum(filter(None, own))
+def _entries(value: str) -> list[str]:
+    return [entry.strip() for entry in value.split(",") if entry.strip()]
 
 
-def _is_running(facts: Facts) -> bool:
-    return facts.target.kind == "pid" or any(it.progress.reached("running") for it in facts.installs.values())
-
-
-def selection(facts: Facts) -> Iterator[Finding]:
-    value, seen = facts.now.get("CUDA_VISIBLE_DEVICES"), len(facts.gpus)
-    entries = [entry.strip() for entry in (value or "").split(",") if entry.strip()]
-    if 0 < seen < len(entries) and entries[seen] != "-1" and "MIG-" not in (value or ""):
+def missing_device(facts: Facts) -> Iterator[Finding]:
+    value, seen = facts.now.get("CUDA_VISIBLE_DEVICES", ""), len(facts.gpus)
+    entries = _entries(value)
+    if 0 < seen < len(entries) and entries[seen] != "-1" and "MIG-" not in value:
         yield Finding(
             "device-not-found",
             "warning",
             f"CUDA_VISIBLE_DEVICES names a GPU that is not here, so CUDA sees only {seen} of {len(entries)}.",
             (
-                f"value: {value!r}",
-                f"stops at: {entries[seen]!r}",
-                f"present: {count(len(facts.cards), 'GPU')}",
+                Evidence("value", repr(value)),
+                Evidence("stops at", repr(entries[seen])),
+                Evidence("present", count(len(facts.cards), "GPU")),
             ),
             Fix(
                 "List only GPUs that exist:",
-                (advice.set_variable(facts, "CUDA_VISIBLE_DEVICES", ",".join(entries[:seen])),),
+                (fixes.set_variable(facts, "CUDA_VISIBLE_DEVICES", ",".join(entries[:seen])),),
             ),
         )
-    in_terminal = facts.variables.get("shell", {}).get("CUDA_VISIBLE_DEVICES")
-    if value is None and in_terminal and len(in_terminal.split(",")) < seen:
+
+
+def terminal_selection(facts: Facts) -> Iterator[Finding]:
+    in_terminal = facts.variables.get("shell", {}).get("CUDA_VISIBLE_DEVICES", "")
+    selected = _selected(in_terminal, facts.gpus)
+    # A value that selects no GPU is not one to copy.
+    if "CUDA_VISIBLE_DEVICES" not in facts.now and 0 < len(selected) < len(facts.gpus):
+        target = target_name(facts)
         yield Finding(
             "devices-differ",
             "warning",
-            f"Your terminal is limited to some of the GPUs, and {subject(facts)} will use any of the {seen}.",
-            (f"your terminal: CUDA_VISIBLE_DEVICES={in_terminal}", f"{subject(facts)}: not set"),
+            f"Your terminal is limited to some of the GPUs, and {target} will use any of the {len(facts.gpus)}.",
+            (Evidence("your terminal", f"CUDA_VISIBLE_DEVICES={in_terminal}"), Evidence(target, "not set")),
             Fix(
                 "To use the same ones, set this before the framework is used:",
-                (advice.set_variable(facts, "CUDA_VISIBLE_DEVICES", in_terminal),),
+                (fixes.set_variable(facts, "CUDA_VISIBLE_DEVICES", ",".join(selected)),),
             ),
         )
 
 
-def ignored(facts: Facts) -> Iterator[Finding]:
-    install = facts.installs.get("tensorflow")
-    sizes = [gpu.multiprocessors for gpu in facts.gpus if gpu.multiprocessors]
-    if not (install and install.build.has_cuda and sizes):
-        return
-    # Unless told otherwise, TensorFlow lowers its bar to the largest GPU, so that one always counts.
-    setting = version_of(facts.now.get("TF_MIN_GPU_MULTIPROCESSOR_COUNT"))
-    minimum = setting[0] if setting else min(_TENSORFLOW_MULTIPROCESSORS, max(sizes))
-    small = [gpu for gpu in facts.gpus if gpu.multiprocessors and gpu.multiprocessors < minimum]
-    if small:
-        yield Finding(
-            "gpu-ignored",
-            "error" if len(small) == len(facts.gpus) else "warning",
-            f"TensorFlow ignores {count(len(small), 'GPU')} with fewer than {minimum} multiprocessors.",
-            tuple(f"ignored: {gpu.name}, which has {gpu.multiprocessors}" for gpu in small),
-            Fix(
-                "To use it anyway, set this before TensorFlow is used:",
-                (advice.set_variable(facts, "TF_MIN_GPU_MULTIPROCESSOR_COUNT", str(min(sizes))),),
-            ),
-            "tensorflow",
-        )
+def _selected(value: str, gpus: tuple[Device, ...]) -> list[str]:
+    """The entries that take effect. CUDA stops at the first that names no GPU, and refuses a list with a repeat."""
+    selected: list[str] = []
+    for entry in _entries(value):
+        is_index = entry.isdecimal() and int(entry) < len(gpus)
+        is_uuid = entry.startswith("GPU-") and sum((gpu.uuid or "").startswith(entry) for gpu in gpus) == 1
+        if not (is_index or is_uuid or entry.startswith("MIG-")):
+            break
+        selected.append(entry)
+    return selected if len(set(selected)) == len(selected) else []
 
 
-def memory(facts: Facts) -> Iterator[Finding]:
+def _held_by_others(facts: Facts, card: Device) -> int | None:
+    """None where the share of a target that has started CUDA can't be told apart."""
+    own = [process.memory_used for process in card.processes if process.pid == facts.target.pid]
+    has_driver = any(stem_of(path) == "cuda" for path in facts.mapped)
+    progresses = (install.progress for install in facts.installs.values())
+    is_running = facts.target.kind == "pid" or any(progress.reached("running") for progress in progresses)
+    if card.memory_used is None or None in own or (has_driver and is_running and not own):
+        return None
+    return card.memory_used - sum(filter(None, own))
+
+
+def nearly_full(facts: Facts) -> Iterator[Finding]:
     cards = [card for card in visible_cards(facts) if card.memory_total]
-    full = [card for card in cards if (held_by_others(facts, card) or 0) > _NEARLY_FULL * (card.memory_total or 0)]
-    if full:
-        holders = sorted(
-            (it for card in full for it in card.processes if it.pid != facts.target.pid),
-            key=lambda it: -(it.memory_used or 0),
-        )
-        which = (
-            "The GPU is" if len(cards) == 1 else f"{len(full)} of {len(cards)} GPUs {'is' if len(full) == 1 else 'are'}"
-        )
-        yield Finding(
-            "gpu-nearly-full",
-            "warning" if cards[0] in full else "info",  # work goes to the first one unless it is told otherwise
-            f"{which} nearly full before you start.",
-            (
-                *(
-                    f"{card.name}: {size(card.memory_used or 0)} of {size(card.memory_total or 0)} used"
-                    for card in full
-                ),
-                *(
-                    f"held by: process {it.pid}" + (f", {size(it.memory_used)}" if it.memory_used else "")
-                    for it in holders[:4]
-                ),
-            ),
-            Fix("Shut down idle notebooks, which keep their memory until then, or choose another GPU."),
-        )
-    largest = max((card.memory_total or 0 for card in cards), default=0)
+    full = [card for card in cards if (_held_by_others(facts, card) or 0) > _NEARLY_FULL * (card.memory_total or 0)]
+    if not full:
+        return
+    evidence = [
+        Evidence(card.name or "GPU", f"{size(card.memory_used or 0)} of {size(card.memory_total or 0)} used")
+        for card in full
+    ]
+    others = [process for card in full for process in card.processes if process.pid != facts.target.pid]
+    for process in sorted(others, key=lambda process: -(process.memory_used or 0))[:4]:
+        name = process.name or str(process.pid)
+        evidence.append(Evidence("held by", f"{name}, {size(process.memory_used)}" if process.memory_used else name))
+    which = "The GPU" if len(cards) == 1 else f"{len(full)} of {len(cards)} GPUs"
+    yield Finding(
+        "gpu-nearly-full",
+        "warning" if cards[0] in full else "info",  # work goes to the first one unless it is told otherwise
+        f"{which} {'is' if len(full) == 1 else 'are'} nearly full before you start.",
+        tuple(evidence),
+        Fix("Shut down idle notebooks, which keep their memory until then, or choose another GPU."),
+    )
+
+
+def small(facts: Facts) -> Iterator[Finding]:
+    largest = max((card.memory_total or 0 for card in visible_cards(facts)), default=0)
     if 0 < largest < _SMALL * 0.95:  # a card sold as 4 GiB reports a little less
         yield Finding(
             "gpu-small",
             "info",
             f"The GPU has only {size(largest)} of memory.",
-            ("effect: larger models run out, and host RAM can't be added to it",),
+            (Evidence("effect", "larger models run out, and host RAM can't be added to it"),),
             Fix("Use small batches and mixed precision."),
         )

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+from ipygpu import frameworks
 from ipygpu.display.words import count, listing
-from ipygpu.doctor.rules import advice, platforms
-from ipygpu.doctor.rules.advice import Remedy, subject
+from ipygpu.doctor.rules import platforms
 from ipygpu.doctor.rules.libraries import too_late
 from ipygpu.facts import Facts
-from ipygpu.findings import Finding, Fix
-from ipygpu.nvidia.catalog import NO_DEVICES, NVML
+from ipygpu.facts.tasks import Task
+from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.frameworks.base import fixes
+from ipygpu.frameworks.base.fixes import AutomaticFix, target_name
+from ipygpu.frameworks.base.variables import NO_DEVICES
+from ipygpu.nvidia.libraries import NVML
 from ipygpu.nvidia.probe import DriverAnswer
 
 # From cuda.h and nvml.h.
 _STUB, _NO_DEVICE, _INVALID_DEVICE, _SYSTEM_MISMATCH, _COMPAT_UNSUPPORTED = 34, 100, 101, 803, 804
 _NO_PERMISSION, _GPU_IS_LOST, _BLOCKED_BY_SYSTEM, _VERSION_MISMATCH = 4, 15, 17, 18
 _RELOAD_UVM = ("sudo rmmod nvidia_uvm", "sudo modprobe nvidia_uvm")
+_AS_ROOT = " This needs root: if you don't have it, send this report (--markdown) to your administrator."
+_READ_KERNEL_LOG = Fix("Look for the reason in the kernel's log, then reboot." + _AS_ROOT, ("sudo dmesg | grep NVRM",))
 _CUINIT = {
-    3: (
-        "the driver could not initialise",
-        Fix("Look for the reason in the kernel's log, then reboot:", ("sudo dmesg | grep NVRM",)),
-    ),
+    3: ("the driver could not initialise", _READ_KERNEL_LOG),
     46: (
         "the GPU is busy or unavailable",
         Fix("In exclusive mode one process owns it. End that one, or wait:", ("nvidia-smi",)),
@@ -29,44 +33,45 @@ _CUINIT = {
     802: (
         "the system is not ready",
         Fix(
-            "NVSwitch machines need Fabric Manager, of the driver's version:",
+            "NVSwitch machines need Fabric Manager, of the driver's version." + _AS_ROOT,
             ("sudo systemctl start nvidia-fabricmanager",),
         ),
     ),
     999: (
         "an unknown error, which usually follows a suspend",
-        Fix("End every GPU process and reload the module, or reboot:", _RELOAD_UVM),
+        Fix("End every GPU process and reload the module, or reboot." + _AS_ROOT, _RELOAD_UVM),
     ),
 }
-_AS_ROOT = " This needs root: if you don't have it, send this report (--markdown) to your administrator."
 
 
 def _nvml_codes(facts: Facts) -> set[int | None]:
     return {facts.nvml.status if facts.nvml else None, *(card.error for card in facts.cards)}
 
 
-def _said(facts: Facts) -> tuple[str, ...]:
-    def line(label: str, answer: DriverAnswer) -> str:
+def _answers(facts: Facts) -> tuple[Evidence, ...]:
+    def describe(answer: DriverAnswer) -> str:
         if not answer.loaded:
-            return f"{label}: {answer.load_error}"
+            return str(answer.load_error)
         outcome = f"error {answer.status}" if answer.status else count(len(answer.devices), "device")
-        return f"{label}: {outcome}" + (f", from {answer.path}" if answer.path else "")
+        return f"{outcome}, from {answer.path}" if answer.path else outcome
 
-    return tuple(line(label, answer) for label, answer in (("cuInit", facts.cuda), ("NVML", facts.nvml)) if answer)
+    answers = {"cuInit": facts.cuda, "NVML": facts.nvml}
+    return tuple(Evidence(label, describe(answer)) for label, answer in answers.items() if answer)
 
 
-def _error(facts: Facts, code: str, title: str, fix: Fix, *evidence: str) -> Finding:
-    return Finding(code, "error", title, (*evidence, *_said(facts)), fix)
+def _error(facts: Facts, code: str, title: str, fix: Fix, *evidence: Evidence) -> Finding:
+    return Finding(code, "error", title, (*evidence, *_answers(facts)), fix)
 
 
 def no_device(facts: Facts) -> Iterator[Finding]:
     cuda = facts.cuda
     is_working = any(
-        it.progress.gpus or (name == "torch" and it.progress.reached("running")) for name, it in facts.installs.items()
+        frameworks.checkers()[name].is_using_gpu(install.progress) for name, install in facts.installs.items()
     )
     if cuda is None or cuda.devices or is_working or any(lookup.error for lookup in facts.driver_lookups):
         return
-    if not {"NVML", "the machine"} & set(facts.pending):
+    # Without the machine's facts, any machine would look as if it had no GPU.
+    if not (facts.awaits(Task.NVML) or facts.lacks(Task.HOST)):
         yield next(filter(None, (explain(facts, cuda) for explain in _EXPLANATIONS)))
 
 
@@ -108,8 +113,10 @@ def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
         return None
     fix = Fix(text)
     if real and facts.driver_lookups:
-        fix = advice.offer(facts, Remedy(libraries=(real,), too_late=too_late(facts, None, facts.driver_lookups[0])))
-    return _error(facts, code, title, fix, *([f"found: {real}"] if real else []))
+        fix = fixes.offer(
+            facts, AutomaticFix(libraries=(real,), too_late=too_late(facts, None, facts.driver_lookups[0]))
+        )
+    return _error(facts, code, title, fix, *([Evidence("found", real)] if real else []))
 
 
 def _mismatch(facts: Facts, cuda: DriverAnswer | None) -> Finding | None:
@@ -126,7 +133,7 @@ def _mismatch(facts: Facts, cuda: DriverAnswer | None) -> Finding | None:
             "Reboot the machine" + (" that runs this container." if platforms.in_container(facts) else ".") + _AS_ROOT,
             ("sudo reboot",),
         ),
-        *(f"{part}: {version}" for part, version in versions.items() if version),
+        *(Evidence(part, version) for part, version in versions.items() if version),
     )
 
 
@@ -135,11 +142,13 @@ def _lost(facts: Facts, cuda: DriverAnswer | None) -> Finding | None:
         return None
     text = "Reboot. If it returns, check the card's power, cooling and seating. The kernel's log has the Xid code."
     fix = Fix(text + _AS_ROOT, ("sudo dmesg | grep Xid",))
-    return _error(facts, "gpu-lost", "A GPU has fallen off the bus.", fix, "NVML: error 15, the GPU is lost")
+    return _error(
+        facts, "gpu-lost", "A GPU has fallen off the bus.", fix, Evidence("NVML", "error 15, the GPU is lost")
+    )
 
 
 def _no_hardware(facts: Facts, cuda: DriverAnswer) -> Finding | None:
-    return None if _has_hardware(facts) else platforms.no_gpu(facts, _said(facts))
+    return None if _has_hardware(facts) else platforms.no_gpu(facts, _answers(facts))
 
 
 def _job(facts: Facts, cuda: DriverAnswer) -> Finding | None:
@@ -154,7 +163,7 @@ def _job(facts: Facts, cuda: DriverAnswer) -> Finding | None:
         "job-without-gpu",
         "This Slurm job did not ask for a GPU.",
         fix,
-        "job: SLURM_JOB_GPUS is not set",
+        Evidence("job", "SLURM_JOB_GPUS is not set"),
     )
 
 
@@ -163,7 +172,7 @@ def _hidden(facts: Facts, cuda: DriverAnswer) -> Finding | None:
     if value is None or cuda.status not in (0, _NO_DEVICE, _INVALID_DEVICE) or _nvml_codes(facts) - {None, 0}:
         return None
     if value != facts.started.get("CUDA_VISIBLE_DEVICES"):
-        source = f"by code in {subject(facts)}"
+        source = f"by code in {target_name(facts)}"
     elif "server" in facts.variables:
         source = (
             "before the Jupyter server started"
@@ -171,7 +180,7 @@ def _hidden(facts: Facts, cuda: DriverAnswer) -> Finding | None:
             else "by the kernel's spec or launcher"
         )
     else:
-        source = f"before {subject(facts)} started"
+        source = f"before {target_name(facts)} started"
     means_none = value.strip() in NO_DEVICES
     text = "Unless a scheduler set it to share the machine, remove it"
     text += " before the framework is used:" if facts.target.is_kernel else ":"
@@ -179,9 +188,9 @@ def _hidden(facts: Facts, cuda: DriverAnswer) -> Finding | None:
         facts,
         "devices-hidden",
         "CUDA_VISIBLE_DEVICES hides every GPU." if means_none else "CUDA_VISIBLE_DEVICES names no GPU that is here.",
-        Fix(text, (advice.set_variable(facts, "CUDA_VISIBLE_DEVICES", None),)),
-        f"value: {value!r}, set {source}",
-        *(f"present: {index}, {card.name}" for index, card in enumerate(facts.cards)),
+        Fix(text, (fixes.set_variable(facts, "CUDA_VISIBLE_DEVICES", None),)),
+        Evidence("value", f"{value!r}, set {source}"),
+        *(Evidence("present", f"{index}, {card.name}") for index, card in enumerate(facts.cards)),
     )
 
 
@@ -195,7 +204,7 @@ def _denied(facts: Facts, cuda: DriverAnswer) -> Finding | None:
         "gpu-access-denied",
         "This user may not open the GPU.",
         Fix(text, ("ls -l /dev/nvidia*",)),
-        *([f"denied: {listing(forbidden)}"] if forbidden else []),
+        *([Evidence("denied", listing(forbidden))] if forbidden else []),
     )
 
 
@@ -208,28 +217,25 @@ def _not_loaded(facts: Facts, cuda: DriverAnswer) -> Finding | None:
     host = facts.host
     if facts.cards or host.module_version:
         return None
+    commands: tuple[str, ...] = ()
     if "nouveau" in host.bound_drivers:
-        why, text = (
-            "the open nouveau driver holds the card",
-            "Install NVIDIA's driver from your distribution, and reboot.",
-        )
+        why = "the open nouveau driver holds the card"
+        text = "Install NVIDIA's driver from your distribution, and reboot."
     elif "vfio-pci" in host.bound_drivers:
-        why, text = (
-            "the card is reserved for a virtual machine",
-            "Release it from vfio-pci, or work in that machine.",
-        )
+        why = "the card is reserved for a virtual machine"
+        text = "Release it from vfio-pci, or work in that machine."
     elif not cuda.loaded:
-        why, text = "no driver is installed", "Install NVIDIA's driver from your distribution, and reboot."
+        why = "no driver is installed"
+        text = "Install NVIDIA's driver from your distribution, and reboot."
     elif host.secure_boot:
-        why, text = (
-            "Secure Boot is on, and refuses an unsigned module",
-            "Enrol the module's key, or install a signed driver.",
-        )
+        why = "Secure Boot is on, and refuses an unsigned module"
+        text = "Enrol the module's key, or install a signed driver."
     else:
-        why, text = "a kernel update may have left the module unbuilt", "Rebuild the module and load it."
-    commands = ("sudo dkms autoinstall", "sudo modprobe nvidia") if text.startswith("Rebuild") else ()
+        why = "a kernel update may have left the module unbuilt"
+        text = "Rebuild the module and load it."
+        commands = ("sudo dkms autoinstall", "sudo modprobe nvidia")
     title = "This machine has an NVIDIA GPU, but the driver's kernel module is not loaded."
-    return _error(facts, "driver-not-loaded", title, Fix(text + _AS_ROOT, commands), f"why: {why}")
+    return _error(facts, "driver-not-loaded", title, Fix(text + _AS_ROOT, commands), Evidence("why", why))
 
 
 def _library_missing(facts: Facts, cuda: DriverAnswer) -> Finding | None:
@@ -242,17 +248,25 @@ def _library_missing(facts: Facts, cuda: DriverAnswer) -> Finding | None:
 
 
 def _init_failed(facts: Facts, cuda: DriverAnswer) -> Finding:
-    meaning, fix = _CUINIT.get(cuda.status or 0, ("it found no device that it can use", _CUINIT[3][1]))
+    meaning, fix = _CUINIT.get(cuda.status or 0, ("it found no device that it can use", _READ_KERNEL_LOG))
     if cuda.status == 999 and facts.host.has_uvm is False:
-        meaning, fix = "the nvidia_uvm module is not loaded", Fix("Load it:", _RELOAD_UVM[1:])
-    if any(command.startswith("sudo") for command in fix.commands):
-        fix = Fix(fix.text.removesuffix(":") + "." + _AS_ROOT, fix.commands)
+        meaning, fix = "the nvidia_uvm module is not loaded", Fix("Load it." + _AS_ROOT, _RELOAD_UVM[1:])
     return _error(facts, "cuda-init-failed", f"CUDA can't start (error {cuda.status}): {meaning}.", fix)
 
 
+# The first that applies is the cause. The last always does.
 _EXPLANATIONS: tuple[Callable[[Facts, DriverAnswer], Finding | None], ...] = (
-    *(_wrong_library, _mismatch, _lost, _no_hardware, _job, _hidden),
-    *(_denied, _platform, _not_loaded, _library_missing, _init_failed),
+    _wrong_library,
+    _mismatch,
+    _lost,
+    _no_hardware,
+    _job,
+    _hidden,
+    _denied,
+    _platform,
+    _not_loaded,
+    _library_missing,
+    _init_failed,
 )
 
 
@@ -267,22 +281,20 @@ def nvml(facts: Facts) -> Iterator[Finding]:
     ):
         return
     lookups = {
-        name: it for name, install in facts.installs.items() for it in install.lookups or () if it.soname == NVML
+        name: lookup
+        for name, install in facts.installs.items()
+        for lookup in install.lookups or ()
+        if lookup.soname == NVML
     }
-    if not answer.loaded and (not lookups or facts.cuda is None or any(it.path for it in lookups.values())):
+    if not answer.loaded and (not lookups or facts.cuda is None or any(lookup.path for lookup in lookups.values())):
         return
     text = "Reinstall the NVIDIA driver. In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES."
     title = f"NVML, the driver's management library, {'fails' if answer.loaded else 'is not installed'}."
     found = _mismatch(facts, None) or _lost(facts, None) or _error(facts, "nvml-failed", title, Fix(text))
-    victims = list(lookups) if answer.status or not answer.loaded else []
-    for name in victims:
-        effect = f"effect: {advice.title(name)} lists no GPU, and prints nothing"
-        yield Finding(found.code, "error", found.title, (*found.evidence, effect), found.fix, name)
-    if not victims:
-        yield Finding(
-            found.code,
-            "warning",
-            found.title,
-            (*found.evidence, "effect: nvidia-smi and NCCL fail"),
-            found.fix,
-        )
+    blocked = list(lookups) if answer.status or not answer.loaded else []
+    for name in blocked:
+        effect = Evidence("effect", f"{frameworks.title(name)} lists no GPU, and prints nothing")
+        yield replace(found, evidence=(*found.evidence, effect), framework=name)
+    if not blocked:
+        effect = Evidence("effect", "nvidia-smi and NCCL fail")
+        yield replace(found, severity="warning", evidence=(*found.evidence, effect))

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ipygpu import frameworks
 from ipygpu.display.words import capitalised, listing
-from ipygpu.doctor.frameworks import FRAMEWORKS
-from ipygpu.doctor.rules import advice
-from ipygpu.doctor.rules.advice import Remedy, subject
 from ipygpu.facts import Facts, Install, Lookup
-from ipygpu.findings import Finding, Fix
-from ipygpu.nvidia.catalog import NVML, is_driver, major_of, stem_of, title_of
+from ipygpu.facts.tasks import Task
+from ipygpu.findings import Evidence, Finding, Fix, Severity
+from ipygpu.frameworks.base import fixes
+from ipygpu.frameworks.base.builds import build_title
+from ipygpu.frameworks.base.fixes import AutomaticFix, target_name
+from ipygpu.frameworks.base.install import install_libraries, reinstall
 from ipygpu.nvidia.libcuda import LIBCUDA
+from ipygpu.nvidia.libraries import NVML, is_driver, major_of, stem_of, title_of
 
 # The sets of variables under which a library may load, in the order that makes the best explanation.
 _LOADS_UNDER = {
@@ -24,18 +28,24 @@ _LOADS_UNDER = {
     "shell": "path-not-inherited",
     "server": "path-not-inherited",
 }
+_SEARCHES = (Task.OTHER_COPIES, Task.OTHER_VARIABLES, Task.OWNED_FILES)
+"""Only when all of these have answered is a library known to be absent."""
 
 
 @dataclass(frozen=True)
-class Miss:
+class _Failure:
     framework: str | None
     """None for the driver, which all of them need."""
     lookup: Lookup
     code: str
-    cure: str | None = None
+    replacement: str | None = None
     """A file that would load."""
-    victim: Lookup | None = None
+    dependant: Lookup | None = None
     """What failed on a symbol, where `lookup` is the wrong copy that caused it."""
+
+    @property
+    def failed(self) -> Lookup:
+        return self.dependant or self.lookup
 
 
 def awaits_nvml(facts: Facts, install: Install) -> bool:
@@ -51,59 +61,91 @@ def too_late(facts: Facts, framework: str | None, lookup: Lookup) -> str | None:
     if lookup.mapped:
         return f"{lookup.path} is already loaded."
     for name, install in facts.installs.items():
-        stage = FRAMEWORKS[name].OPENS_DRIVER_AT if framework is None else lookup.read_at
+        stage = frameworks.checkers()[name].opens_driver_at if framework is None else lookup.read_at
         if framework in (None, name) and install.progress.reached(stage):
             done = "been imported" if stage == "imported" else "listed its devices"
-            return f"{advice.title(name)} has already {done}, and does not look again."
+            return f"{frameworks.title(name)} has already {done}, and does not look again."
     if lookup.substitute and lookup.substitute in facts.mapped:
         return f"{lookup.substitute} is already loaded."
     return None
 
 
 def unloadable(facts: Facts) -> Iterator[Finding]:
-    driver = [miss for it in facts.driver_lookups if not it.ok for miss in _explain(facts, None, it, ())]
-    groups: dict[tuple[str, str | None], list[Miss]] = {(miss.code, None): [miss] for miss in driver}
+    for (code, framework), failures in _grouped_failures(facts).items():
+        yield _finding(facts, code, framework, failures)
+
+
+def profiler_fault(facts: Facts) -> Finding | None:
+    """The finding that explains why the wanted framework's profiler can't load its library."""
+    for (code, framework), failures in _grouped_failures(facts).items():
+        if any(failure.failed.role == "profiler" and facts.is_wanted(failure.framework) for failure in failures):
+            return _finding(facts, code, framework, failures)
+    return None
+
+
+def _grouped_failures(facts: Facts) -> dict[tuple[str, str | None], list[_Failure]]:
+    """By code and framework. What fails for the same reason as the driver goes with the driver."""
+    groups: dict[tuple[str, str | None], list[_Failure]] = {
+        (failure.code, None): [failure] for failure in _failures(facts, None, facts.driver_lookups)
+    }
     for name, install in facts.installs.items():
-        lookups = install.lookups or ()
-        for miss in (miss for it in lookups if not it.ok for miss in _explain(facts, name, it, lookups)):
-            shares_the_cause = (miss.code, None) in groups and miss.cure
-            groups.setdefault((miss.code, None if shares_the_cause else name), []).append(miss)
-    for (code, framework), misses in groups.items():
-        yield _finding(facts, code, framework, misses)
+        for failure in _failures(facts, name, install.lookups or ()):
+            shares_the_cause = (failure.code, None) in groups and failure.replacement
+            groups.setdefault((failure.code, None if shares_the_cause else name), []).append(failure)
+    return groups
 
 
-def _explain(facts: Facts, framework: str | None, lookup: Lookup, lookups: tuple[Lookup, ...]) -> Iterator[Miss]:
+def _failures(facts: Facts, framework: str | None, lookups: tuple[Lookup, ...]) -> Iterator[_Failure]:
+    for lookup in lookups:
+        if lookup.error and lookup.error.startswith(("undefined symbol", "version `")):  # glibc's words
+            yield from _explain_symbol(facts, framework, lookup, lookups)
+        elif lookup.error:
+            own = None if facts.owns(lookup) else own_copy(facts, lookup.soname)
+            yield _Failure(framework, lookup, "library-shadowed" if own else "library-damaged", own)
+        elif not lookup.ok and (failure := _explain_absence(facts, framework, lookup)):
+            yield failure
+
+
+def _explain_symbol(facts: Facts, framework: str | None, failed: Lookup, lookups: tuple[Lookup, ...]) -> list[_Failure]:
+    involved = [lookup for lookup in lookups if lookup.soname in (failed.soname, *failed.needs) and lookup.path]
+    shadowed = [
+        _Failure(framework, lookup, "library-shadowed", own, failed)
+        for lookup in involved
+        if not facts.owns(lookup) and (own := own_copy(facts, lookup.soname))
+    ]
+    if not shadowed and all(lookup.ok for lookup in lookups if lookup.soname in failed.needs):
+        return [_Failure(framework, failed, "library-mismatch")]
+    return shadowed
+
+
+def _explain_absence(facts: Facts, framework: str | None, lookup: Lookup) -> _Failure | None:
     soname = lookup.soname
-    if lookup.error and lookup.error.startswith(("undefined symbol", "version `")):
-        strays = [it for it in lookups if it.soname in (soname, *lookup.needs) and it.path]
-        cures = [(it, cure) for it in strays if (cure := own_copy(facts, it.soname)) and not facts.owns(it)]
-        yield from (Miss(framework, it, "library-shadowed", cure, lookup) for it, cure in cures)
-        if not cures and not any(not it.ok for it in lookups if it.soname in lookup.needs):
-            yield Miss(framework, lookup, "library-mismatch")
-    elif lookup.error:
-        cure = None if facts.owns(lookup) else own_copy(facts, soname)
-        yield Miss(framework, lookup, "library-shadowed" if cure else "library-damaged", cure)
-    elif miss := _explain_absence(facts, framework, lookup):
-        yield miss
-
-
-def _explain_absence(facts: Facts, framework: str | None, lookup: Lookup) -> Miss | None:
-    soname = lookup.soname
-    for context, code in _LOADS_UNDER.items():
-        elsewhere = facts.elsewhere.get(context)
-        if elsewhere and (path := elsewhere.found.get(framework or "driver", {}).get(soname)):
-            return Miss(framework, lookup, code, path)
-    if any(os.path.basename(it.path) == soname and it.size_on_disk is None for it in facts.owned_files):
-        return Miss(framework, lookup, "library-damaged")
+    for variables, code in _LOADS_UNDER.items():
+        if path := _found_under(facts, variables, framework, soname):
+            return _Failure(framework, lookup, code, path)
+    if any(os.path.basename(file.path) == soname and file.size_on_disk is None for file in facts.owned_files):
+        return _Failure(framework, lookup, "library-damaged")
     if copy := next((copy for copy in facts.copies if os.path.basename(copy.path) == soname), None):
-        return Miss(framework, lookup, "library-unreachable", copy.path)
-    if is_driver(soname) or {"other copies", "other variables"} & set(facts.pending):
+        return _Failure(framework, lookup, "library-unreachable", copy.path)
+    if is_driver(soname) or facts.awaits(*_SEARCHES):
         return None  # the driver's rules know better why a driver is absent
-    return Miss(framework, lookup, "library-wrong-version" if _other_versions(facts, lookup) else "library-missing")
+    if facts.lacks(*_SEARCHES):
+        return _Failure(framework, lookup, "unknown")
+    code = "library-wrong-version" if _other_versions(facts, lookup) else "library-missing"
+    return _Failure(framework, lookup, code)
+
+
+def _found_under(facts: Facts, variables: str, framework: str | None, soname: str) -> str | None:
+    elsewhere = facts.elsewhere.get(variables)
+    return elsewhere.found.get(framework or "driver", {}).get(soname) if elsewhere else None
+
+
+def _loads_under(facts: Facts, variables: str, failure: _Failure) -> bool:
+    return _found_under(facts, variables, failure.framework, failure.lookup.soname) is not None
 
 
 def _other_versions(facts: Facts, lookup: Lookup) -> list[str]:
-    """Some other major of most libraries is on many machines. It is the story only where it was put in place."""
+    """Some other major of most libraries is on many machines. It is the cause only where it was put in place."""
     name = lookup.soname.partition(".so")[0]
     on_path = facts.started.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     return [
@@ -114,98 +156,104 @@ def _other_versions(facts: Facts, lookup: Lookup) -> list[str]:
     ]
 
 
-def _finding(facts: Facts, code: str, framework: str | None, misses: list[Miss]) -> Finding:
-    roles = {(miss.victim or miss.lookup).role for miss in misses}
-    titles = list(dict.fromkeys(title_of(miss.lookup.soname) for miss in misses))
-    libraries = [title for title in titles if title != title_of(LIBCUDA)]
-    if len(libraries) > 3:
-        titles = [*(title for title in titles if title not in libraries), f"{len(libraries)} CUDA libraries"]
-    what, is_one = listing(titles), len(titles) == 1 and len(libraries) <= 3
-    who = advice.title(framework) if framework else subject(facts)
-    are, it, they = ("is", "it", "it") if is_one else ("are", "them", "they")
-    title = {
-        "path-set-too-late": f"LD_LIBRARY_PATH was set after {subject(facts)} started, too late to find {what}.",
-        "env-not-activated": f"The conda environment was not activated, so {who} can't find {what}.",
-        "variable-misspelt": f"LD_LIBRARY_PATH is misspelt, so {who} can't find {what}.",
-        "path-entry-invalid": f"An entry of LD_LIBRARY_PATH can't work as typed, so {who} can't find {what}.",
-        "path-not-inherited": f"{_who_has_it(facts, misses[0])} finds {what}, and {subject(facts)} does not.",
-        "library-unreachable": f"{what} {are} installed, but {who} does not look where {they} {are}.",
-        "library-shadowed": f"Another copy of {what} is found before the environment's own, and it does not work.",
-        "library-mismatch": f"{what} can't load: the libraries that {they} use{'s' * is_one} are of another release.",
-        "library-damaged": f"{what} {are} installed, but a file of {it} is missing or damaged.",
-        "library-wrong-version": f"{who} needs another major version of {what} than the one installed.",
-        "library-missing": f"{what} {are} not installed, and {who} needs {it}.",
-    }[code]
-    evidence = [*_needs(misses), *_cause(facts, code, misses)]
-    if "required" not in roles:
-        is_profiler = roles == {"profiler"}
-        effect = "training works, but profiles have no GPU events" if is_profiler else "some linear algebra fails"
-        evidence.append(f"effect: {effect}")
+def _finding(facts: Facts, code: str, framework: str | None, failures: list[_Failure]) -> Finding:
+    roles = {failure.failed.role for failure in failures}
+    evidence = [*_symptoms(failures), *_cause(facts, code, failures)]
+    if roles == {"profiler"}:
+        evidence.append(Evidence("effect", "training works, but profiles have no GPU events"))
+    elif "required" not in roles:
+        evidence.append(Evidence("effect", "some linear algebra fails"))
     if framework and not facts.installs[framework].exact:
-        evidence.append("method: a plain search, because the loader can't be asked here")
+        evidence.append(Evidence("method", "a plain search, because the loader can't be asked here"))
+    severity: Severity = "error" if "required" in roles else "warning"
     return Finding(
         code,
-        "error" if "required" in roles else "warning",
-        capitalised(title) if title.startswith("th") else title,
+        "info" if code == "unknown" else severity,
+        _title(facts, code, framework, failures),
         tuple(dict.fromkeys(evidence)),
-        _fix(facts, code, framework, misses),
+        _fix(facts, code, framework, failures),
         framework,
     )
 
 
-def _who_has_it(facts: Facts, miss: Miss) -> str:
-    return "Your terminal" if _loads_under(facts, "shell", miss) else "The Jupyter server"
+def _title(facts: Facts, code: str, framework: str | None, failures: list[_Failure]) -> str:
+    titles = list(dict.fromkeys(title_of(failure.lookup.soname) for failure in failures))
+    is_one = len(titles) == 1
+    libraries = [title for title in titles if title != title_of(LIBCUDA)]
+    if len(libraries) > 3:
+        titles = [*(title for title in titles if title not in libraries), f"{len(libraries)} CUDA libraries"]
+    what, target = listing(titles), target_name(facts)
+    what_first = re.sub(r"^the ", "The ", what)  # cuDNN keeps its small letter
+    who = frameworks.title(framework) if framework else target
+    are, them, they, use = ("is", "it", "it", "uses") if is_one else ("are", "them", "they", "use")
+    finder = "Your terminal" if _loads_under(facts, "shell", failures[0]) else "The Jupyter server"
+    return {
+        "path-set-too-late": f"LD_LIBRARY_PATH was set after {target} started, too late to find {what}.",
+        "env-not-activated": f"The conda environment was not activated, so {who} can't find {what}.",
+        "variable-misspelt": f"LD_LIBRARY_PATH is misspelt, so {who} can't find {what}.",
+        "path-entry-invalid": f"An entry of LD_LIBRARY_PATH can't work as typed, so {who} can't find {what}.",
+        "path-not-inherited": f"{finder} finds {what}, and {target} does not.",
+        "library-unreachable": f"{what_first} {are} installed, but {who} does not look where {they} {are}.",
+        "library-shadowed": f"Another copy of {what} is found before the environment's own, and it does not work.",
+        "library-mismatch": f"{what_first} can't load: the libraries that {they} {use} are of another release.",
+        "library-damaged": f"{what_first} {are} installed, but a file of {them} is missing or damaged.",
+        "library-wrong-version": f"{capitalised(who)} needs another major version of {what} than the one installed.",
+        "library-missing": f"{what_first} {are} not installed, and {who} needs {them}.",
+        "unknown": f"{capitalised(who)} does not find {what}, and the search for {them} elsewhere did not finish.",
+    }[code]
 
 
-def _loads_under(facts: Facts, context: str, miss: Miss) -> bool:
-    elsewhere = facts.elsewhere.get(context)
-    return elsewhere is not None and miss.lookup.soname in elsewhere.found.get(miss.framework or "driver", {})
-
-
-def _needs(misses: list[Miss]) -> Iterator[str]:
-    absent = [miss.lookup for miss in misses if miss.lookup.path is None]
+def _symptoms(failures: list[_Failure]) -> Iterator[Evidence]:
+    absent = [failure.lookup for failure in failures if failure.lookup.path is None]
     if absent:
-        names = (
-            it.soname + (f" (for {it.needed_by})" if it.needed_by and stem_of(it.needed_by) else "") for it in absent
-        )
-        yield f"needs: {', '.join(dict.fromkeys(names))}"
-    for miss in misses:
-        failed = miss.victim or miss.lookup
-        if miss.lookup.path:
-            yield f"gets: {miss.lookup.path}"
-        if failed.error:
-            yield f"error: {failed.soname}: {failed.error}"
-        if miss.lookup.substitute:
-            yield f"gets: {miss.lookup.substitute} instead, which is for CUDA {major_of(miss.lookup.substitute)}"
+        yield Evidence("needs", ", ".join(dict.fromkeys(map(_with_asker, absent))))
+    for failure in failures:
+        if failure.lookup.path:
+            yield Evidence("gets", failure.lookup.path)
+        if failure.failed.error:
+            yield Evidence("error", f"{failure.failed.soname}: {failure.failed.error}")
+        if substitute := failure.lookup.substitute:
+            yield Evidence("gets", f"{substitute} instead, a file from CUDA {major_of(substitute)}")
 
 
-def _cause(facts: Facts, code: str, misses: list[Miss]) -> Iterator[str]:
-    folders = dict.fromkeys(os.path.dirname(miss.cure) for miss in misses if miss.cure)
-    aside = {
+def _with_asker(lookup: Lookup) -> str:
+    is_for_nvidia_library = lookup.needed_by and stem_of(lookup.needed_by)
+    return f"{lookup.soname} (for {lookup.needed_by})" if is_for_nvidia_library else lookup.soname
+
+
+def _cause(facts: Facts, code: str, failures: list[_Failure]) -> Iterator[Evidence]:
+    remarks = {
         "library-unreachable": ", which is not on its search path",
         "library-shadowed": ", the environment's own",
     }
-    yield from (f"found: {folder}{aside.get(code, '')}" for folder in folders)
+    folders = dict.fromkeys(os.path.dirname(failure.replacement) for failure in failures if failure.replacement)
+    yield from (Evidence("found", folder + remarks.get(code, "")) for folder in folders)
     if code == "path-set-too-late":
-        yield "why: the loader reads LD_LIBRARY_PATH once, at start-up; %env and os.environ reach only children"
+        why = "the loader reads LD_LIBRARY_PATH once, at start-up; %env and os.environ reach only child processes"
+        yield Evidence("why", why)
     elif code == "env-not-activated":
-        yield f"why: activating {facts.interpreter.prefix} sets LD_LIBRARY_PATH, and a kernel starts without that"
+        why = f"activating {facts.interpreter.prefix} sets LD_LIBRARY_PATH, and a kernel starts without that"
+        yield Evidence("why", why)
     elif code == "variable-misspelt":
-        yield from (f"set: {name}" for name, meant in facts.misspelt.items() if meant == "LD_LIBRARY_PATH")
+        yield from (Evidence("set", name) for name, meant in facts.misspelt.items() if meant == "LD_LIBRARY_PATH")
     elif code == "path-entry-invalid":
-        yield from (f"entry: {entry!r} is not a folder" for entry in facts.bad_entries)
+        yield from (Evidence("entry", f"{entry!r} is not a folder") for entry in facts.bad_entries)
     elif code == "path-not-inherited":
-        yield f"why: {_where_it_was_lost(facts, misses[0])}"
+        yield Evidence("why", _where_the_path_was_lost(facts, failures[0]))
     elif code == "library-wrong-version":
-        yield from [f"found: {path}" for miss in misses for path in _other_versions(facts, miss.lookup)][:4]
+        paths = [path for failure in failures for path in _other_versions(facts, failure.lookup)]
+        yield from (Evidence("found", path) for path in paths[:4])
     elif code == "library-damaged":
-        names = {miss.lookup.soname for miss in misses}
-        gone = (it for it in facts.owned_files if it.size_on_disk is None and os.path.basename(it.path) in names)
-        yield from (f"gone: {file.path}, which {file.package} {file.version} lists" for file in gone)
+        names = {failure.lookup.soname for failure in failures}
+        for file in facts.owned_files:
+            if file.size_on_disk is None and os.path.basename(file.path) in names:
+                yield Evidence("gone", f"{file.path}, which {file.package} {file.version} lists")
+    elif code == "library-missing" and facts.lacks(Task.SHELL):
+        yield Evidence("not searched", "the folders that only your terminal knows, because it gave no answer")
 
 
-def _where_it_was_lost(facts: Facts, miss: Miss) -> str:
-    if _loads_under(facts, "server", miss):
+def _where_the_path_was_lost(facts: Facts, failure: _Failure) -> str:
+    if _loads_under(facts, "server", failure):
         return "the Jupyter server has the path, so the kernel's spec or launcher replaces it"
     modules = facts.variables.get("shell", {}).get("LOADEDMODULES")
     source = "your shell's start-up files set LD_LIBRARY_PATH" + (f" (modules: {modules})" if modules else "")
@@ -213,31 +261,34 @@ def _where_it_was_lost(facts: Facts, miss: Miss) -> str:
         return f"{source}, and JupyterHub starts your server without running them"
     if facts.on("vscode"):
         return f"{source}, and VS Code keeps the variables that it had when its server started"
-    started = "the Jupyter server" if "server" in facts.variables else subject(facts)
+    started = "the Jupyter server" if "server" in facts.variables else target_name(facts)
     return f"{source}, and {started} was started without them"
 
 
-def _fix(facts: Facts, code: str, framework: str | None, misses: list[Miss]) -> Fix:
-    cures = tuple(dict.fromkeys(miss.cure for miss in misses if miss.cure))
-    if cures:
-        late = next(filter(None, (too_late(facts, miss.framework, miss.lookup) for miss in misses)), None)
-        offered = advice.offer(facts, Remedy(libraries=cures, activate=code == "env-not-activated", too_late=late))
+def _fix(facts: Facts, code: str, framework: str | None, failures: list[_Failure]) -> Fix:
+    if code == "unknown":
+        return Fix("Check again, and allow longer with --timeout. A slow or networked disk is the usual cause.")
+    if replacements := tuple(dict.fromkeys(failure.replacement for failure in failures if failure.replacement)):
+        late = next(filter(None, (too_late(facts, failure.framework, failure.lookup) for failure in failures)), None)
+        fix = AutomaticFix(libraries=replacements, activate=code == "env-not-activated", too_late=late)
+        offered = fixes.offer(facts, fix)
         if code in ("variable-misspelt", "path-entry-invalid"):
             return replace(offered, text=f"Correct it where it is set. Until then: {offered.text}")
         return offered
-    if framework is None or all(is_driver(miss.lookup.soname) for miss in misses):
+    sonames = [failure.lookup.soname for failure in failures]
+    if framework is None or all(map(is_driver, sonames)):
         return Fix("Reinstall the NVIDIA driver, or ask your administrator to.")
 
     build = facts.installs[framework].build
-    sonames = [miss.lookup.soname for miss in misses]
-    paths = {miss.lookup.path for miss in misses}
-    owners = [it for it in facts.owned_files if it.path in paths or os.path.basename(it.path) in sonames]
-    if code == "library-damaged" and owners:
-        commands = tuple(dict.fromkeys(advice.reinstall(facts, file) for file in owners))
-        return Fix(f"Reinstall it{advice.then_restart(facts)}:", commands)
+    paths = {failure.lookup.path for failure in failures}
+    files = [file for file in facts.owned_files if file.path in paths or os.path.basename(file.path) in sonames]
+    if code == "library-damaged" and files:
+        commands = tuple(dict.fromkeys(reinstall(facts, file) for file in files))
+        return Fix(f"Reinstall it{fixes.then_restart(facts)}:", commands)
     is_mismatch = code == "library-mismatch"
-    sonames += [needed for miss in misses for needed in miss.lookup.needs if is_mismatch]
-    commands = advice.install_libraries(facts, build, sonames, upgrade=is_mismatch)
+    if is_mismatch:
+        sonames += [needed for failure in failures for needed in failure.lookup.needs]
+    commands = install_libraries(facts, build, sonames, upgrade=is_mismatch)
     if not commands:
-        return Fix(f"Reinstall {advice.title(framework)}, or the system package that provides {listing(sonames)}.")
-    return Fix(f"Install what {advice.named(build)} was built for{advice.then_restart(facts)}:", commands)
+        return Fix(f"Reinstall {frameworks.title(framework)}, or the system package that provides {listing(sonames)}.")
+    return Fix(f"Install what {build_title(build)} was built for{fixes.then_restart(facts)}:", commands)

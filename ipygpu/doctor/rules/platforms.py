@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipygpu.display.words import listing
 from ipygpu.facts import Facts
-from ipygpu.findings import Finding, Fix
+from ipygpu.findings import Evidence, Finding, Fix
 
 # The first that fits is used, so a service comes before what it is built on.
 _GETTING_A_GPU = {
@@ -24,7 +24,7 @@ def in_container(facts: Facts) -> bool:
     return facts.on("docker", "kubernetes", "apptainer")
 
 
-def no_gpu(facts: Facts, said: tuple[str, ...]) -> Finding:
+def no_gpu(facts: Facts, answers: tuple[Evidence, ...]) -> Finding:
     host = facts.host
     title, text = (
         "This machine has no NVIDIA GPU.",
@@ -42,8 +42,8 @@ def no_gpu(facts: Facts, said: tuple[str, ...]) -> Finding:
         title = "This runtime has no GPU."
     text = next((text for platform, text in _GETTING_A_GPU.items() if facts.on(platform)), text)
     cards = f"only {listing(host.gpu_vendors)} graphics" if host.gpu_vendors else "no NVIDIA device"
-    evidence = ([f"PCI bus: {cards}"] if host.system == "Linux" else []) + list(said[:1])
-    return Finding("no-gpu", "warning", title, tuple(evidence), Fix(text))
+    evidence = (Evidence("PCI bus", cards), *answers[:1]) if host.system == "Linux" else answers[:1]
+    return Finding("no-gpu", "warning", title, evidence, Fix(text))
 
 
 def hides_gpu(facts: Facts) -> tuple[str, str, Fix] | None:

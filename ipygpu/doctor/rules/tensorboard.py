@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ipygpu.doctor.rules import advice
 from ipygpu.facts import Facts
-from ipygpu.findings import Finding, Fix, Severity
-from ipygpu.nvidia.catalog import version_of
+from ipygpu.findings import Evidence, Finding, Fix, Severity
+from ipygpu.frameworks.base.install import pip_install
+from ipygpu.nvidia.libraries import version_of
 
 
 def health(facts: Facts) -> Iterator[Finding]:
@@ -19,12 +19,13 @@ def health(facts: Facts) -> Iterator[Finding]:
     severity: Severity = "warning" if plugin else "info"
     if version_of(board.version) < (2, 21) and "pkg_resources" not in facts.interpreter.modules:
         setuptools = facts.package("setuptools")
+        installed = setuptools.version if setuptools else "not installed"
         yield Finding(
             "tensorboard-broken",
             severity,
             f"TensorBoard {board.version} can't start: it imports pkg_resources, which is not installed.",
-            (f"setuptools: {setuptools.version if setuptools else 'not installed'}; pkg_resources left it in 82",),
-            Fix("Install a setuptools that has it:", (advice.install(facts, ["setuptools<82"]),)),
+            (Evidence("setuptools", f"{installed}; from version 82 it has no pkg_resources"),),
+            Fix("Install a setuptools that has it:", (pip_install(facts, ["setuptools<82"]),)),
         )
     yield from _protobuf(facts, severity)
     if plugin is None:
@@ -32,8 +33,8 @@ def health(facts: Facts) -> Iterator[Finding]:
             "tensorboard-no-profiler",
             "info",
             "TensorBoard has no profile plugin, so it can't show a profile.",
-            (f"installed: tensorboard {board.version}, without xprof",),
-            Fix("To view profiles:", (advice.install(facts, ["xprof"]),)),
+            (Evidence("installed", f"tensorboard {board.version}, without xprof"),),
+            Fix("To view profiles:", (pip_install(facts, ["xprof"]),)),
         )
     # The server's packages are in view only when it shares the kernel's environment.
     if (
@@ -45,10 +46,10 @@ def health(facts: Facts) -> Iterator[Finding]:
             "tensorboard-no-proxy",
             "info",
             "Behind a hub, your browser can reach TensorBoard only through jupyter-server-proxy.",
-            (f"looked in: {facts.interpreter.prefix}",),
+            (Evidence("looked in", facts.interpreter.prefix),),
             Fix(
                 "Install it where the server runs, and restart the server:",
-                (advice.install(facts, ["jupyter-server-proxy"]),),
+                (pip_install(facts, ["jupyter-server-proxy"]),),
             ),
         )
 
@@ -57,9 +58,14 @@ def _protobuf(facts: Facts, severity: Severity) -> Iterator[Finding]:
     from packaging.requirements import Requirement
 
     protobuf = facts.package("protobuf")
-    needs = [(it, Requirement(line)) for it in facts.packages for line in it.requires if line.startswith("protobuf")]
+    needs = [
+        (package, Requirement(line))
+        for package in facts.packages
+        for line in package.requires
+        if line.startswith("protobuf")
+    ]
     unmet = [
-        f"needs: protobuf{requirement.specifier}, for {package.name} {package.version}"
+        Evidence("needs", f"protobuf{requirement.specifier}, for {package.name} {package.version}")
         for package, requirement in needs
         if protobuf
         and requirement.marker is None
@@ -67,7 +73,11 @@ def _protobuf(facts: Facts, severity: Severity) -> Iterator[Finding]:
     ]
     if protobuf and unmet:
         # Naming every package that has a bound makes the resolver honour them all.
-        names = [f"{it.name}=={it.version}" for it, _ in needs if it.name.startswith(("tensorboard", "xprof"))]
+        names = [
+            f"{package.name}=={package.version}"
+            for package, _ in needs
+            if package.name.startswith(("tensorboard", "xprof"))
+        ]
         yield Finding(
             "protobuf-clash",
             severity,
@@ -75,6 +85,6 @@ def _protobuf(facts: Facts, severity: Severity) -> Iterator[Finding]:
             tuple(unmet),
             Fix(
                 "Let the installer choose one that suits them all:",
-                (advice.install(facts, ["protobuf", *dict.fromkeys(names)]),),
+                (pip_install(facts, ["protobuf", *dict.fromkeys(names)]),),
             ),
         )

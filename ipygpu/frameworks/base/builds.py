@@ -1,27 +1,19 @@
-"""Helpers for the framework files."""
+"""Helpers for reading a framework's installed files."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
-from ipygpu.facts import Package, Variables
+from ipygpu import frameworks
+from ipygpu.facts import Build, Package
 from ipygpu.system.files import read_text
 
 
-@dataclass(frozen=True)
-class XlaSearch:
-    preferred: str | None
-    roots: tuple[str, ...]
-    skips_bad_ptxas: bool = True
-    """Older releases take the first ptxas that they find, usable or not."""
-
-
-def xla_data_dir(variables: Variables) -> str | None:
-    flags = re.findall(r"""--xla_gpu_cuda_data_dir=("[^"]*"|'[^']*'|\S*)""", variables.get("XLA_FLAGS", ""))
-    return flags[-1].strip("\"'") if flags else None
+def build_title(build: Build) -> str:
+    """Such as "PyTorch 2.14.1"."""
+    return f"{frameworks.title(build.name)} {build.version or ''}".strip()
 
 
 def first_match(pattern: str, text: str) -> str | None:
@@ -32,12 +24,12 @@ def first_match(pattern: str, text: str) -> str | None:
 def owners(location: str, marker: str, packages: Sequence[Package], names: Collection[str]) -> tuple[Package, ...]:
     """The distributions that wrote the package at `location`, with the one whose `marker` file survives first."""
     site, folder = os.path.split(location)
-    beside = [found for found in packages if found.name in names and os.path.dirname(found.metadata) == site]
+    beside = [package for package in packages if package.name in names and os.path.dirname(package.metadata) == site]
     if len(beside) < 2:
         return tuple(beside)
     pattern = rf"^{re.escape(f'{folder}/{marker}')},[^,]*,(\d+)"
-    sizes = {found: first_match(pattern, read_text(found.metadata, "RECORD")) for found in beside}
+    sizes = {package: first_match(pattern, read_text(package.metadata, "RECORD")) for package in beside}
     path = os.path.join(location, marker)
     on_disk = str(os.path.getsize(path)) if os.path.exists(path) else None
-    claimants = [found for found in beside if sizes[found]] or beside[:1]
-    return tuple(sorted(claimants, key=lambda found: sizes[found] != on_disk))
+    claimants = [package for package in beside if sizes[package]] or beside[:1]
+    return tuple(sorted(claimants, key=lambda package: sizes[package] != on_disk))

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
 
+COMPILER_CODES = ("xla-tools-missing", "env-not-activated", "path-not-inherited")
+"""The findings that can explain why XLA fails to compile."""
+
 
 class Framework:
     """Every capability is optional. `%load_ext` imports each subclass, so a method imports its capability itself."""

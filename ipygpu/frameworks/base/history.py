@@ -8,47 +8,50 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ipygpu.doctor import FRAMEWORK_NAMES
+from ipygpu import frameworks, session
+from ipygpu.frameworks.base.variables import DEVICE_VARIABLES, NO_DEVICES
 
 if TYPE_CHECKING:
-    from ipygpu.facts import Progress
+    from ipygpu.facts import Progress, Stage
+    from ipygpu.frameworks.base.check import Checker
 
-preloaded: list[str] = []
-_last_absent: dict[str, float] = {}
-_first_present: dict[str, float] = {}
-_maybe_read: dict[str, str | None] = {}
-_settings_read: dict[str, dict[str, str | None]] = {}
+
+class History:
+    """What has been seen of one framework."""
+
+    def __init__(self) -> None:
+        self.last_absent: float | None = None
+        self._first_present: float | None = None
+        self._settings_read: dict[str, str | None] = {}
+        self._settings_maybe_read: dict[str, str | None] = {}
+
+    def update(self, checker: Checker, now: float) -> Progress:
+        progress = checker.progress()
+        self._first_present = self._first_present or now
+        read_at: dict[str, Stage] = dict.fromkeys(DEVICE_VARIABLES, "listed")
+        for variable, stage in (*read_at.items(), *checker.read_once.items()):
+            if progress.reached(stage):
+                self._settings_read.setdefault(variable, os.environ.get(variable))
+        # If an empty listing leaves no sign, a value that hid every GPU may have been read.
+        is_unsure = checker.hides_empty_listing and progress.stage == "imported"
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if is_unsure and visible in NO_DEVICES:
+            self._settings_maybe_read["CUDA_VISIBLE_DEVICES"] = visible
+        return replace(
+            progress,
+            settings_read=dict(self._settings_maybe_read if is_unsure else self._settings_read),
+            imported_after=self.last_absent,
+            imported_before=self._first_present,
+        )
 
 
 def observe() -> dict[str, Progress]:
     """Runs after every cell, so it imports nothing until a framework is there."""
-    now = time.time()
-    seen = {}
-    for name in FRAMEWORK_NAMES:
-        if name in sys.modules:
-            seen[name] = _progress(name, now)
-        else:
-            _last_absent[name] = now
+    now, seen = time.time(), {}
+    for name in frameworks.names():
+        history = session.current().framework_histories.setdefault(name, History())
+        if name not in sys.modules:
+            history.last_absent = now
+        elif checker := frameworks.get(name).checker():
+            seen[name] = history.update(checker, now)
     return seen
-
-
-def _progress(name: str, now: float) -> Progress:
-    from ipygpu.doctor.frameworks import FRAMEWORKS
-    from ipygpu.nvidia.catalog import NO_DEVICES, READ_ONCE
-
-    progress = FRAMEWORKS[name].progress()
-    read = _settings_read.setdefault(name, {})
-    for variable, (reader, stage) in READ_ONCE.items():
-        if reader in (None, name) and progress.reached(stage):
-            read.setdefault(variable, os.environ.get(variable))
-    # PyTorch keeps no sign of a listing that found nothing, so a value that hid everything may have been read.
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    is_unsure = name == "torch" and progress.stage == "imported"
-    if is_unsure and visible in NO_DEVICES:
-        _maybe_read["CUDA_VISIBLE_DEVICES"] = visible
-    return replace(
-        progress,
-        settings_read=dict(_maybe_read if is_unsure else read),
-        imported_after=_last_absent.get(name),
-        imported_before=_first_present.setdefault(name, now),
-    )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ipygpu.frameworks.base.framework import Framework
+from ipygpu.frameworks.base.framework import ErrorPattern, Framework
 
 if TYPE_CHECKING:
+    from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
@@ -17,6 +18,18 @@ class Jax(Framework):
     title = "JAX"
     rank = 3
     packages = ("jaxlib", "flax", "optax", "equinox", "haiku")
+
+    def checker(self) -> Checker:
+        from ipygpu.frameworks.jax.check import JaxChecker
+
+        return JaxChecker(self.name)
+
+    def error_patterns(self) -> tuple[ErrorPattern, ...]:
+        return (
+            ErrorPattern(r"Unable to initialize backend '(cuda|gpu)'|Unknown backend:? '?(cuda|gpu)"),
+            ErrorPattern(r"Backend '?cuda'? is not in"),
+            ErrorPattern(r"Unable to load cu\w+\. Is it installed|Outdated cu\w+ installation"),
+        )
 
     def memory(self) -> Memory:
         from ipygpu.frameworks.jax.memory import JaxMemory

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ipygpu.frameworks.base.framework import Framework
+from ipygpu.frameworks.base.framework import COMPILER_CODES, ErrorPattern, Framework
 
 if TYPE_CHECKING:
+    from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
@@ -17,6 +18,19 @@ class TensorFlow(Framework):
     title = "TensorFlow"
     rank = 1
     packages = ("tf_keras",)
+
+    def checker(self) -> Checker:
+        from ipygpu.frameworks.tensorflow.check import TensorFlowChecker
+
+        return TensorFlowChecker(self.name)
+
+    def error_patterns(self) -> tuple[ErrorPattern, ...]:
+        return (
+            ErrorPattern(r"JIT compilation failed", COMPILER_CODES),
+            ErrorPattern(
+                r"(?s)Could not satisfy (explicit )?device specification '[^']*GPU|GPU:\d.{0,40}unknown device"
+            ),
+        )
 
     def memory(self) -> Memory:
         from ipygpu.frameworks.tensorflow.memory import TensorFlowMemory

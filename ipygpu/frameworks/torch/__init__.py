@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ipygpu.frameworks.base.framework import Framework
+from ipygpu.frameworks.base.framework import ErrorPattern, Framework
 
 if TYPE_CHECKING:
+    from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
@@ -17,6 +18,18 @@ class Torch(Framework):
     title = "PyTorch"
     rank = 2
     packages = ("torchvision", "torchaudio", "lightning", "pytorch_lightning", "fastai", "timm")
+
+    def checker(self) -> Checker:
+        from ipygpu.frameworks.torch.check import TorchChecker
+
+        return TorchChecker(self.name)
+
+    def error_patterns(self) -> tuple[ErrorPattern, ...]:
+        return (
+            ErrorPattern(r"Torch not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"),
+            ErrorPattern(r"on a CUDA device but torch\.cuda\.is_available\(\) is False|cuDNN version incompatibility"),
+            ErrorPattern(r"DataLoader worker .{0,60}Bus error|insufficient shared memory", ("shared-memory-small",)),
+        )
 
     def memory(self) -> Memory:
         from ipygpu.frameworks.torch.memory import TorchMemory

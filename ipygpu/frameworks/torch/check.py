@@ -4,56 +4,99 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ipygpu.facts import Build, Interpreter, Package, Progress, Request, Stage, Variables
-from ipygpu.frameworks.base.builds import XlaSearch, first_match, owners
+from ipygpu.facts import Build, Facts, Interpreter, Package, Progress, Request, Stage
+from ipygpu.frameworks.base import install
+from ipygpu.frameworks.base.builds import first_match, owners
+from ipygpu.frameworks.base.check import Checker, TrialScript
+from ipygpu.frameworks.torch import rules
 from ipygpu.nvidia import libcuda
-from ipygpu.nvidia.catalog import version_of
+from ipygpu.nvidia.libraries import version_of
 from ipygpu.system.files import list_folder, read_text
 from ipygpu.system.introspection import peek
 
-TITLE = "PyTorch"
-CONDA_PACKAGE = "pytorch"
-# `torch.cuda.is_available()` remembers that it found no driver and leaves no sign of it, so assume that it has run.
-OPENS_DRIVER_AT: Stage = "imported"
+_INDEX = "https://download.pytorch.org/whl/"
 
 
-def read_build(location: str, packages: Sequence[Package], system: str) -> Build:
-    info = read_text(location, "version.py")
+class TorchChecker(Checker):
+    conda_package = "pytorch"
+    library_folders = ("torch/lib",)
+    read_once: Mapping[str, Stage] = {"PYTORCH_ALLOC_CONF": "running", "PYTORCH_CUDA_ALLOC_CONF": "running"}
+    often_misspelt = ("PYTORCH_CUDA_ALLOC_CONF",)
+    # `torch.cuda.is_available()` remembers that it found no driver and leaves no sign of it, so assume that it has run.
+    opens_driver_at = "imported"
+    hides_empty_listing = True
+    rules = (rules.shared_memory,)
+    trial = TrialScript(os.path.join(os.path.dirname(__file__), "trial.py"), {}, ("Failed to initialize NumPy",))
 
-    def stated(key: str) -> str | None:
-        return first_match(rf"""^{key}\b[^=]*= *['"](.+)['"]""", info)
+    def read_build(self, location: str, packages: Sequence[Package], system: str) -> Build:
+        info = read_text(location, "version.py")
 
-    if stated("__version__") is None:
-        return Build("torch", None, location, is_genuine=False)
-    targets = read_text(location, "include/ATen/cuda/CUDAConfig.h")
-    macros = read_text(location, "include/caffe2/core/macros.h")
-    return Build(
-        name="torch",
-        version=stated("__version__"),
-        location=location,
-        has_cuda=stated("cuda") is not None,
-        accelerator="ROCm" if stated("hip") else "Intel GPUs" if stated("xpu") else None,
-        cuda=version_of(stated("cuda")) or None,
-        cudnn=version_of(first_match(r'"CUDNN_VERSION", "(.*?)"', macros)) or None,
-        binaries=tuple(sorted(map(int, re.findall(r"code=\[?sm_(\d+)", targets)))),
-        ptx=tuple(sorted(map(int, re.findall(r"code=(?:\[sm_\w+,)?compute_(\d+)", targets)))),
-        packages=owners(location, "version.py", packages, ["torch"]),
-    )
+        def stated(key: str) -> str | None:
+            return first_match(rf"""^{key}\b[^=]*= *['"](.+)['"]""", info)
 
+        if stated("__version__") is None:
+            return Build("torch", None, location, is_genuine=False)
+        targets = read_text(location, "include/ATen/cuda/CUDAConfig.h")
+        macros = read_text(location, "include/caffe2/core/macros.h")
+        return Build(
+            name="torch",
+            version=stated("__version__"),
+            location=location,
+            has_cuda=stated("cuda") is not None,
+            accelerator="ROCm" if stated("hip") else "Intel GPUs" if stated("xpu") else None,
+            cuda=version_of(stated("cuda")) or None,
+            cudnn=version_of(first_match(r'"CUDNN_VERSION", "(.*?)"', macros)) or None,
+            binaries=tuple(sorted(map(int, re.findall(r"code=\[?sm_(\d+)", targets)))),
+            ptx=tuple(sorted(map(int, re.findall(r"code=(?:\[sm_\w+,)?compute_(\d+)", targets)))),
+            packages=owners(location, "version.py", packages, ["torch"]),
+        )
 
-def load_plan(build: Build, interpreter: Interpreter, system: str) -> list[Request]:
-    if system == "Windows":
-        return []  # the wheel holds every DLL and loads it by its path
-    folder = os.path.join(build.location, "lib")
-    linear_algebra = os.path.join(folder, "libtorch_cuda_linalg.so")
-    return [
-        Request((os.path.join(folder, "libtorch_global_deps.so"),), role="preload"),
-        *(Request((path,), role="preload") for path in _preloads(build, interpreter)),
-        Request((os.path.join(folder, "libtorch_cuda.so"),), read_at="imported"),
-        *([Request((linear_algebra,), role="optional", read_at="later")] * os.path.exists(linear_algebra)),
-    ]
+    def load_plan(self, build: Build, interpreter: Interpreter, system: str) -> list[Request]:
+        if system == "Windows":
+            return []  # the wheel holds every DLL and loads it by its path
+        folder = os.path.join(build.location, "lib")
+        linear_algebra = os.path.join(folder, "libtorch_cuda_linalg.so")
+        plan = [
+            Request((os.path.join(folder, "libtorch_global_deps.so"),), role="preload"),
+            *(Request((path,), role="preload") for path in _preloads(build, interpreter)),
+            Request((os.path.join(folder, "libtorch_cuda.so"),), read_at="imported"),
+        ]
+        if os.path.exists(linear_algebra):
+            plan.append(Request((linear_algebra,), role="optional", read_at="later"))
+        return plan
+
+    def progress(self) -> Progress:
+        if peek("torch", "__version__") is None:
+            return Progress()
+        if peek("torch.cuda", "_initialized"):
+            return Progress("running")
+        gpus = libcuda.device_count()  # `torch.cuda.is_available()` leaves no mark in Python
+        return Progress("imported" if gpus is None else "listed", gpus)
+
+    def is_using_gpu(self, progress: Progress) -> bool:
+        return bool(progress.gpus) or progress.reached("running")  # it gets that far only on a GPU
+
+    def install_cuda_build(self, facts: Facts, build: Build, driver_major: int) -> tuple[str, ...]:
+        # PyPI's torch has CUDA only on Linux, and only for the newest drivers.
+        if facts.host.system == "Windows" or driver_major < 13:
+            return (*install.uninstall(facts, build), self._from_own_index(facts, build, min(driver_major, 12)))
+        return super().install_cuda_build(facts, build, driver_major)
+
+    def install_cuda_12_build(self, facts: Facts, build: Build) -> tuple[str, ...]:
+        return (self._from_own_index(facts, build, 12),)
+
+    def _from_own_index(self, facts: Facts, build: Build, cuda_major: int) -> str:
+        """The build is named in the pin, so a release that PyTorch has not built for it fails, and changes nothing."""
+        if cuda_major < 12:
+            tag = "cu118"
+        elif any((gpu.capability or 0) >= 100 for gpu in facts.gpus):
+            tag = "cu128"
+        else:
+            tag = "cu126" if version_of(build.version) >= (2, 6) else "cu121"
+        requirement = f"{self.cuda_requirement(build, cuda_major)}+{tag}"
+        return install.pip_install(facts, [requirement], "--extra-index-url", _INDEX + tag)
 
 
 def _preloads(build: Build, interpreter: Interpreter) -> list[str]:
@@ -67,20 +110,3 @@ def _preloads(build: Build, interpreter: Interpreter) -> list[str]:
         files = ((folder, name) for folder in folders for name in list_folder(folder))
         paths += [os.path.join(*file) for file in files if file[1].startswith(start) and file[1][-1].isdigit()][:1]
     return paths
-
-
-def xla_search(build: Build, interpreter: Interpreter, variables: Variables) -> XlaSearch | None:
-    return None
-
-
-def progress() -> Progress:
-    if peek("torch", "__version__") is None:
-        return Progress()
-    if peek("torch.cuda", "_initialized"):
-        return Progress("running")
-    gpus = libcuda.device_count()
-    return Progress("imported" if gpus is None else "listed", gpus)
-
-
-def cuda_requirement(build: Build | None, driver_major: int | None) -> str:
-    return f"torch=={build.version.partition('+')[0]}" if build and build.version else "torch"

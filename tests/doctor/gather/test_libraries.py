@@ -1,11 +1,11 @@
 """Faults staged on disk, found through the real loader."""
 
+import os
 import shutil
 
 import pytest
 
-from ipygpu.doctor.report import Report
-from tests.support import layouts, staged
+from tests.support import layouts
 from tests.support.lab import codes, evidence, faults
 
 
@@ -25,12 +25,6 @@ def test_a_library_off_the_frameworks_own_path_is_found_and_the_command_mends_it
     probe = f"print({layouts.opens(env, 'libcusolver.so.11')})"
     assert lab.run(env.python, "-c", probe).stdout == "False\n"
     assert lab.run("bash", "-c", f'{export}; "$0" -c "$1"', env.python, probe).stdout == "True\n"
-
-
-def test_a_report_replays_from_its_json(lab, env):
-    layouts.asker(env.site, without=["cusolver", "cuda_cupti"])
-    report = lab.check(env)
-    assert Report(staged.replay(report["facts"])).to_dict() == report
 
 
 def test_cupti_alone_is_a_warning(lab, env):
@@ -130,3 +124,14 @@ def test_without_its_headers_the_libraries_are_unknown(lab, env):
     shutil.rmtree(env.site / "tensorflow/include")
     report = lab.check(env)
     assert (faults(report), report["frameworks"]["tensorflow"]["gpu"]) == ([], "unknown")
+
+
+def test_a_search_that_hangs_leaves_the_library_unknown(lab, env):
+    env.uninstall("libcufft.so*")
+    assert faults(lab.check(env)) == ["library-missing"]
+    # Opening a pipe that nobody writes to blocks, as a dead mount does.
+    (lab.root / "toolkit/lib64").mkdir(parents=True)
+    os.mkfifo(lab.root / "toolkit/lib64/libcurand.so.10")
+    report = lab.check(env, "--timeout", "4", CUDA_HOME=lab.root / "toolkit")
+    assert (faults(report), report["frameworks"]["tensorflow"]["gpu"]) == ([], "unknown")
+    assert "other copies" in report["facts"]["unknown"]

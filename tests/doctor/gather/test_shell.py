@@ -1,6 +1,7 @@
 """Real shells, with start-up files that behave badly."""
 
 import json
+import shutil
 import time
 
 import psutil
@@ -107,6 +108,20 @@ def test_the_answer_is_kept_until_a_start_up_file_changes(lab, env):
     assert (lab.home / "runs").read_text() == "\n"
     layouts.write(lab.home / "more.sh", "export CUDA_HOME=/new")
     assert kernel.json("%gpucheck")["facts"]["variables"]["shell"]["CUDA_HOME"] == "/new"
+
+
+def test_a_framework_that_is_installed_in_the_terminal_meanwhile_is_seen(lab, make_env, layout):
+    terminal = make_env("terminal", tensorflow=False)
+    lab.bashrc(f"echo >> ~/runs; export PATH={terminal.python.parent}:$PATH")
+    kernel = lab.kernel_in(make_env("bare", tensorflow=False).with_ipygpu())
+    assert faults(kernel.json("%gpucheck")) == ["no-framework"]
+    (lab.work / "saved.ipynb").touch()
+    kernel.run("%gpucheck")
+    assert (lab.home / "runs").read_text() == "\n"
+    shutil.copytree(layout, terminal.site, dirs_exist_ok=True)
+    assert faults(kernel.json("%gpucheck")) == ["wrong-environment"]
+    shutil.rmtree(terminal.site / "tensorflow")
+    assert faults(kernel.json("%gpucheck")) == ["no-framework"]
 
 
 @pytest.mark.parametrize("where", ["hook", "env_vars.d", "state"])

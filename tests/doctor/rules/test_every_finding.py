@@ -1,15 +1,31 @@
 """For every code: staged facts that raise it first, and a near miss that does not raise it."""
 
 import ast
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from ipygpu import frameworks
 from ipygpu.doctor import rules
 from ipygpu.doctor.report import Report
-from ipygpu.facts import Copy, Elsewhere, Interpreter, Lookup, Neighbour, OwnedFile, Progress, Ptxas, Trial, XlaTools
+from ipygpu.facts import (
+    Copy,
+    Elsewhere,
+    Interpreter,
+    Lookup,
+    Neighbour,
+    OwnedFile,
+    Progress,
+    Ptxas,
+    Trial,
+    XlaTools,
+    serialise,
+)
+from ipygpu.facts.tasks import Task
+from ipygpu.findings import Evidence
 from ipygpu.nvidia.probe import GpuProcess
 from tests.support.staged import (
     GIB,
@@ -22,6 +38,8 @@ from tests.support.staged import (
     facts,
     install,
     package,
+    pending,
+    timed_out,
 )
 
 SOLVER = f"{SITE}/nvidia/cusolver/lib/libcusolver.so.11"
@@ -40,7 +58,9 @@ def loads_under(context, *installs, **more):
 
 
 def terminal(*installs, prefix="/envs/other"):
-    return Neighbour(Interpreter(f"{prefix}/bin/python", prefix, prefix, "3.12.1"), tuple(it.build for it in installs))
+    return Neighbour(
+        Interpreter(f"{prefix}/bin/python", prefix, prefix, "3.12.1"), tuple(made.build for made in installs)
+    )
 
 
 def sparse(jitlink, error="undefined symbol: __nvJitLinkAddData_12_5"):
@@ -102,7 +122,7 @@ CASES = [
     ("wrong-environment", "error", facts(installs={}, terminal=terminal(install())), facts(terminal=terminal(install()))),
     ("wrong-environment", "error", facts(install(build=CPU), terminal=terminal(install())), facts(install(build=CPU), terminal=terminal(TORCH))),
     ("framework-elsewhere", "info", facts(TORCH, terminal=terminal(install())), facts(TORCH, terminal=terminal(TORCH))),
-    ("no-framework", "warning", facts(installs={}), facts(installs={}, pending=("your terminal",))),
+    ("no-framework", "warning", facts(installs={}), facts(installs={}, unanswered=pending(Task.SHELL))),
     ("framework-shadowed", "error", facts(install(build=CPU, hidden=install().build)), facts(install(hidden=install().build))),
     ("framework-overwritten", "error", facts(install(build=CPU | {"packages": (package("tensorflow-cpu", "2.21.0"), package("tensorflow", "2.21.0"))})), facts(install(build=CPU))),
     ("commands-from-other-env", "info", facts(commands={"python": "/usr/bin/python"}), facts(commands={"python": f"{PREFIX}/bin/python"})),
@@ -116,7 +136,7 @@ CASES = [
     ("restart-needed", "error", facts(install(progress=Progress("listed", 0))), facts(install(progress=Progress("listed", 1)))),
     ("installed-after-import", "warning", wheel_installed_at(30), wheel_installed_at(5)),
     ("library-unreachable", "error", facts(LACKING, copies=(Copy(SOLVER, own=True),)), facts(copies=(Copy(SOLVER, own=True),))),
-    ("library-missing", "error", facts(LACKING), facts(LACKING, pending=("other copies",))),
+    ("library-missing", "error", facts(LACKING), facts(LACKING, unanswered=pending(Task.OTHER_COPIES))),
     ("library-wrong-version", "error", facts(LACKING, copies=(Copy(SOLVER[:-1] + "2", own=True),)), facts(LACKING, copies=(Copy("/usr/local/cuda/lib/libcusolver.so.12"),))),
     ("library-damaged", "error", facts(LACKING, owned_files=(OwnedFile(SOLVER, "nvidia-cusolver-cu12", "11.7", "pip", 9, None),)), facts(LACKING)),
     ("library-shadowed", "error", sparse("/usr/local/cuda/lib64/libnvJitLink.so.12"), sparse(JITLINK)),
@@ -178,7 +198,7 @@ CASES = [
     ("run-wrong-result", "error", ran(differences={"matrix product": 0.4}), ran(differences={"matrix product": 0.002})),
     ("run-found-no-gpu", "error", ran(on_gpu=False), replace(ran(on_gpu=False), installs={"tensorflow": LACKING})),
     ("slow-start", "warning", ran(seconds={"device start": 95.0}), ran(seconds={"import": 12.0})),
-    ("unknown", "info", facts(unknown={"your terminal": "bash did not answer within 10 s"}), facts()),
+    ("unknown", "info", facts(unanswered=timed_out(Task.SHELL)), facts()),
 ]  # fmt: skip
 
 
@@ -193,14 +213,20 @@ def test_it_is_raised_first_and_only_when_it_should_be(code, severity, faulty, n
     assert code not in [finding.code for finding in near.findings]
     for shown in (report, near):
         assert "the rule " not in str(shown)
-        assert all(": " in line for finding in shown.findings for line in finding.evidence)
+        assert all(isinstance(line, Evidence) for finding in shown.findings for line in finding.evidence)
         assert all(finding.title.endswith(".") and finding.fix.text for finding in shown.findings)
     assert all(code in form for form in (str(report), report.to_html(), report.to_markdown()))
 
 
+@pytest.mark.parametrize("staged", [staged for case in CASES for staged in case[2:]])
+def test_facts_load_again_from_their_json(staged):
+    assert serialise.from_dict(json.loads(json.dumps(serialise.to_dict(staged)))) == staged
+
+
 def codes_in_the_rules():
     """Every hyphenated word among the rules' strings, less the few that are names of other things."""
-    trees = (ast.parse(path.read_text()) for path in Path(rules.__file__).parent.glob("*.py"))
+    paths = [*Path(rules.__file__).parent.glob("*.py"), *Path(frameworks.__file__).parent.glob("*/rules.py")]
+    trees = (ast.parse(path.read_text()) for path in paths)
     strings = {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
     words = {text for text in strings if isinstance(text, str) and re.fullmatch(r"[a-z]+(-[a-z]+)+", text)}
     others = ("nvidia-", "cuda-nvcc", "jupyter-", "conda-", "tensorboard-plugin", "slurm-job", "vfio-pci")

@@ -1,15 +1,18 @@
 """How findings combine, and how advice fits the platform and the installer. The facts are staged."""
 
+import json
 import shlex
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
-from ipygpu.doctor import FRAMEWORK_NAMES, rules
-from ipygpu.doctor.frameworks import FRAMEWORKS
+from ipygpu.doctor import rules
 from ipygpu.doctor.report import Report
-from ipygpu.facts import Copy, Elsewhere, Lookup, Progress, Trial
-from tests.support.staged import PREFIX, SITE, cuinit, driverless, facts, install
+from ipygpu.facts import Copy, Elsewhere, Lookup, Progress, Trial, XlaTools
+from ipygpu.facts.tasks import Task
+from tests.support.staged import GPU, PREFIX, SITE, cuinit, driverless, facts, install, timed_out
 
 CPU = {"has_cuda": False, "cuda": None}
 NO_CUDNN = install(lookups=(Lookup("libcudnn.so.9"),))
@@ -20,14 +23,10 @@ def summary(report):
     return [(finding.code, finding.severity) for finding in report.findings]
 
 
-def test_the_frameworks_are_named_alike_in_both_places():
-    assert tuple(FRAMEWORKS) == FRAMEWORK_NAMES
-
-
 def test_many_libraries_with_one_cause_are_one_finding():
     sonames = ["libcudart.so.12", "libcublas.so.12", "libcufft.so.11", "libcusolver.so.11", "libcudnn.so.9"]
     there = {
-        "tensorflow": {it: f"/opt/lib/{it}" for it in sonames},
+        "tensorflow": {soname: f"/opt/lib/{soname}" for soname in sonames},
         "driver": {"libcuda.so.1": "/opt/lib/libcuda.so.1"},
     }
     lacking = install(lookups=tuple(map(Lookup, sonames)))
@@ -230,3 +229,62 @@ def test_an_old_tensorflow_is_replaced_by_the_same_release():
     assert (
         Report(facts(install(version="2.13.1", build=CPU))).findings[0].fix.commands[-1].endswith(" tensorflow==2.13.1")
     )
+
+
+@pytest.mark.parametrize("search", [Task.OTHER_COPIES, Task.OTHER_VARIABLES, Task.OWNED_FILES])
+def test_a_library_is_not_called_absent_until_every_search_has_answered(search):
+    report = Report(facts(NO_CUDNN, unanswered=timed_out(search)))
+    assert summary(report) == [("unknown", "info"), ("unknown", "info")]
+    assert report.frameworks["tensorflow"].gpu == "unknown"
+    assert "does not find cuDNN" in report.findings[0].title
+
+
+def test_a_machine_that_could_not_be_read_is_not_said_to_have_no_gpu():
+    report = Report(replace(driverless(gpu_vendors=()), unanswered=timed_out(Task.HOST)))
+    assert summary(report) == [("unknown", "info")]
+
+
+def test_no_install_is_advised_while_a_toolkit_may_be_there():
+    lacking = install(tools=XlaTools(None, ()))
+    assert Report(facts(lacking)).findings[0].fix.commands
+    assert not Report(facts(lacking, unanswered=timed_out(Task.OTHER_TOOLKITS))).findings[0].fix.commands
+
+
+@pytest.mark.parametrize(("task", "is_advised"), [(Task.NVML, True), (Task.CUDA_ELSEWHERE, True), (Task.SHELL, False)])
+def test_a_longer_wait_is_advised_for_a_slow_driver(task, is_advised):
+    (finding,) = Report(facts(unanswered=timed_out(task))).findings
+    assert ("--timeout" in finding.fix.text) == is_advised
+
+
+@pytest.mark.parametrize(
+    ("in_terminal", "advised"),
+    [
+        *((hides_all, None) for hides_all in ("-1", "", "NoDevFiles", "5", "-1,0", "GPU-9", "0,0")),
+        ("0,1,2", None),
+        ("1", "1"),
+        ("GPU-2", "GPU-2"),
+        ("1,-1,0", "1"),
+    ],
+)
+def test_the_terminals_gpus_are_copied_only_where_it_has_some(in_terminal, advised):
+    staged = facts(gpus=[replace(GPU, uuid=f"GPU-{number}") for number in (1, 2, 3)])
+    report = Report(replace(staged, variables={"started": {}, "shell": {"CUDA_VISIBLE_DEVICES": in_terminal}}))
+    expected = [f"import os; os.environ['CUDA_VISIBLE_DEVICES'] = {advised!r}"] if advised else []
+    assert [command for finding in report.findings for command in finding.fix.commands] == expected
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"MKL_NUM_THREADS": "1"},
+        {"MKL_NUM_THREADS": "64"},
+        {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "64"},
+        {"OPENBLAS_NUM_THREADS": "64", "TF_NUM_INTRAOP_THREADS": "32"},
+    ],
+)
+def test_following_the_advice_on_threads_removes_the_finding(variables):
+    commands = [command for finding in Report(facts(variables=variables)).findings for command in finding.fix.commands]
+    script = "\n".join([*commands, "import json; print(json.dumps(dict(os.environ)))"])
+    after = json.loads(subprocess.check_output([sys.executable, "-c", script], env=variables))
+    assert {name: value for name, value in after.items() if name.endswith("THREADS")} == dict.fromkeys(variables, "16")
+    assert Report(facts(variables=after)).findings == ()

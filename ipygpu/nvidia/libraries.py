@@ -1,14 +1,11 @@
-"""Names and versions that belong to NVIDIA or to the frameworks. docs/support.md lists the sources."""
+"""NVIDIA's libraries: their files' names, and the packages that install them. docs/support.md lists the sources."""
 
 from __future__ import annotations
 
 import functools
 import os
 import re
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from ipygpu.facts import Stage, Version
+from typing import NamedTuple
 
 NVML = "libnvidia-ml.so.1"
 
@@ -50,52 +47,6 @@ CUDNN_PARTS = {
     9: ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled"),
 }
 
-# NVIDIA, "CUDA Compatibility": a driver runs every minor release of its CUDA major, and all older ones.
-MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
-
-# The compute capabilities that each CUDA major can still compile for start here.
-OLDEST_CAPABILITY = {11: 35, 12: 50, 13: 75}
-
-# Settings that are read once, and the stage at which a framework has read them.
-READ_ONCE: dict[str, tuple[str | None, Stage]] = {
-    "CUDA_VISIBLE_DEVICES": (None, "listed"),
-    "CUDA_DEVICE_ORDER": (None, "listed"),
-    "TF_FORCE_GPU_ALLOW_GROWTH": ("tensorflow", "running"),
-    "TF_GPU_ALLOCATOR": ("tensorflow", "running"),
-    "PYTORCH_ALLOC_CONF": ("torch", "running"),
-    "PYTORCH_CUDA_ALLOC_CONF": ("torch", "running"),
-    "XLA_PYTHON_CLIENT_ALLOCATOR": ("jax", "listed"),
-    "XLA_PYTHON_CLIENT_MEM_FRACTION": ("jax", "listed"),
-    "XLA_PYTHON_CLIENT_PREALLOCATE": ("jax", "listed"),
-}
-NO_DEVICES = ("", "-1", "NoDevFiles", "none", "None")  # values of CUDA_VISIBLE_DEVICES that mean to hide them all
-LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
-TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR")
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-GPU_VARIABLES = (
-    *LOADER_VARIABLES,
-    *TOOLKIT_VARIABLES,
-    *READ_ONCE,
-    "XLA_FLAGS",
-    "JAX_PLATFORMS",
-    "JAX_PLATFORM_NAME",
-    "TF_MIN_GPU_MULTIPROCESSOR_COUNT",
-)
-
-# Environments hold secrets, so no other variable's value is ever shown or stored.
-ALLOWED_VARIABLES = (
-    *GPU_VARIABLES,
-    *THREAD_VARIABLES,
-    "PATH",
-    "PYTHONPATH",
-    "PYTHONNOUSERSITE",
-    "CONDA_PREFIX",
-    "VIRTUAL_ENV",
-    "LOADEDMODULES",
-    "NVIDIA_VISIBLE_DEVICES",
-    "NVIDIA_DRIVER_CAPABILITIES",
-)
-
 _STEM = re.compile(r"lib(nvidia-ml|[a-zA-Z]+)(?:_\w+)?\.so|([a-zA-Z]+)64_\w+\.dll")
 
 
@@ -116,7 +67,7 @@ def is_driver(file: str) -> bool:
     return stem_of(file) in ("cuda", "nvidia-ml")
 
 
-def version_of(text: str | None) -> Version:
+def version_of(text: str | None) -> tuple[int, ...]:
     """The first dotted number in `text`, or an empty tuple."""
     match = re.search(r"\d+(?:\.\d+)*", text or "")
     return tuple(map(int, match[0].split("."))) if match else ()

@@ -1,4 +1,4 @@
-"""The facts of a check. They are frozen and JSON-able, and `None` means unknown."""
+"""The facts of a check. They are frozen, `None` means unknown, and `serialise` turns them into JSON and back."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from ipygpu.facts.tasks import Reason, Task, Unanswered
 from ipygpu.nvidia.probe import Device, DriverAnswer
 
 Variables = dict[str, str]
@@ -89,6 +90,10 @@ class Build:
     """The distributions that claim these files. The first is the one on disk."""
     companions: dict[str, str] = field(default_factory=dict)
     """Versions of parts that must match each other."""
+
+    @property
+    def is_from_conda(self) -> bool:
+        return bool(self.packages) and self.packages[0].installer == "conda"
 
 
 @dataclass(frozen=True)
@@ -193,6 +198,11 @@ class Install:
     tools: XlaTools | None = None
     progress: Progress = Progress()
 
+    @property
+    def has_required_libraries(self) -> bool:
+        """False too where the loader has not been asked."""
+        return self.lookups is not None and all(lookup.ok for lookup in self.lookups if lookup.role == "required")
+
 
 @dataclass(frozen=True)
 class Elsewhere:
@@ -283,9 +293,21 @@ class Facts:
     mapped: tuple[str, ...] = ()
     """The CUDA libraries that the process has loaded."""
     trials: dict[str, Trial] = field(default_factory=dict)
-    unknown: dict[str, str] = field(default_factory=dict)
-    """What could not be learned, and why."""
-    pending: tuple[str, ...] = ()
+    unanswered: tuple[Unanswered, ...] = ()
+    """What could not be learned, or is still being learned, and why."""
+    hostname: str | None = None
+
+    @property
+    def pending(self) -> tuple[Unanswered, ...]:
+        return tuple(task for task in self.unanswered if task.reason is Reason.PENDING)
+
+    def awaits(self, *tasks: Task) -> bool:
+        """Whether one of these tasks is still running."""
+        return any(pending.task in tasks for pending in self.pending)
+
+    def lacks(self, *tasks: Task) -> bool:
+        """Whether one of these tasks has given no answer, so that its empty result proves nothing."""
+        return any(unanswered.task in tasks for unanswered in self.unanswered)
 
     @property
     def started(self) -> Variables:
@@ -313,6 +335,13 @@ class Facts:
 
     def owns(self, lookup: Lookup) -> bool:
         return lookup.folder in self.own_folders or lookup.real_folder in self.own_folders
+
+    def is_wanted(self, framework: str | None) -> bool:
+        return self.wanted is None or framework in (None, self.wanted)
+
+    @property
+    def wanted_installs(self) -> dict[str, Install]:
+        return {name: install for name, install in self.installs.items() if self.is_wanted(name)}
 
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)

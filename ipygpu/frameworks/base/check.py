@@ -1,0 +1,105 @@
+"""What `%gpucheck` and `%gpufix` need to know about a framework."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ipygpu.facts import Build, Facts, Interpreter, Package, Progress, Request, Stage, Variables
+from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.frameworks.base import install
+
+Rule = Callable[[Facts], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class TrialScript:
+    """How `--run` tries a framework. The script defines `Trial`, which doctor/probes/run_framework.py describes."""
+
+    path: str
+    variables: Mapping[str, str]
+    harmless_log_lines: tuple[str, ...] = ()
+    """Patterns for the warnings that a healthy install logs."""
+
+
+class Checker(ABC):
+    """Only `read_build` is required. Nothing here may import the framework, or make it start."""
+
+    # Packaging.
+    distributions = ""
+    """A pattern for the distributions that matter to it, besides the one of its own name."""
+    conda_package: str | None = None
+    """Where conda's name for it is not its own."""
+    library_folders: tuple[str, ...] = ()
+    """The folders under site-packages in which it bundles NVIDIA's libraries."""
+    watched_modules: tuple[str, ...] = ()
+    """Other modules of which its rules need to know whether they are imported."""
+
+    # Environment variables.
+    read_once: Mapping[str, Stage] = {}
+    """Its settings that are read once, and the stage by which it has read each."""
+    variables: tuple[str, ...] = ()
+    """Its other variables that bear on the GPU."""
+    thread_variables: tuple[str, ...] = ()
+    often_misspelt: tuple[str, ...] = ()
+
+    # Behaviour.
+    opens_driver_at: Stage = "listed"
+    hides_empty_listing = False
+    """Whether it can list the devices and find none, and leave no sign that it has looked."""
+    lists_gpu_with_old_driver = False
+    looks_for_cupti_once = False
+
+    # Its own rules.
+    build_rules: tuple[Rule, ...] = ()
+    """For faults of the install itself. They come before the rules for its libraries, which they may explain."""
+    rules: tuple[Rule, ...] = ()
+
+    trial: TrialScript | None = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def read_build(self, location: str, packages: Sequence[Package], system: str) -> Build:
+        """What its installed files say. `location` is where importing it would lead."""
+
+    def load_plan(self, build: Build, interpreter: Interpreter, system: str) -> list[Request]:
+        """The libraries that a CUDA build opens, in its own order."""
+        return []
+
+    def progress(self) -> Progress:
+        """How far it has got in this process, which has imported it or is importing it."""
+        return Progress("imported")
+
+    def is_using_gpu(self, progress: Progress) -> bool:
+        return bool(progress.gpus)
+
+    def disabling_variable(self, variables: Variables) -> str | None:
+        """The name of a variable that tells it not to use the GPU."""
+        return None
+
+    def cuda_requirement(self, build: Build | None, driver_major: int | None) -> str:
+        """What to ask pip for, to get this version with CUDA."""
+        return f"{self.name}=={build.version.partition('+')[0]}" if build and build.version else self.name
+
+    def cpu_build_evidence(self) -> tuple[Evidence, ...]:
+        return ()
+
+    def unsupported_system(self, system: str) -> Fix | None:
+        """What to do on an operating system for which it has no CUDA build."""
+        return None
+
+    def conda_cuda_package(self) -> str:
+        """The conda package that has a CPU build and a CUDA build."""
+        return self.conda_package or self.name
+
+    def install_cuda_build(self, facts: Facts, build: Build, driver_major: int) -> tuple[str, ...]:
+        """The pip commands that replace a CPU-only build."""
+        requirement = self.cuda_requirement(build, driver_major)
+        return (*install.uninstall(facts, build), install.pip_install(facts, [requirement], replacing=self.name))
+
+    def install_cuda_12_build(self, facts: Facts, build: Build) -> tuple[str, ...]:
+        """The pip commands for the same release on CUDA 12, which supports older drivers and GPUs than CUDA 13."""
+        return ()
