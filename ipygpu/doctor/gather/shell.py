@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import signal
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from ipygpu.system.children import Children, Outcome, records
 from ipygpu.system.files import list_folder, read_text, same_file
 
 TIMEOUT = 10.0
+_KILLED = -9
 _DUMP = '"$IPYGPU_PYTHON" -I -S "$IPYGPU_PROBE"'
 _LOGIN_VARIABLES = (
     "HOME",
@@ -131,7 +131,7 @@ def _ask(
     if isinstance(kept.answer, ShellAnswer):
         return kept.answer
     shell = os.path.basename(argv[0])
-    if kept.answer.status in (0, -signal.SIGKILL):  # our shells kill themselves
+    if kept.answer.status in (0, _KILLED):  # our shells kill themselves
         raise LookupError(f"{shell} gave no answer; a start-up file may `exec` another program or exit")
     raise kept.answer.error(shell)
 
