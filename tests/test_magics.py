@@ -1,9 +1,10 @@
-"""`%gpucheck` in real kernels."""
+"""`%gpucheck`, and what all the magics share, in real kernels."""
 
 import psutil
 import pytest
 
 from tests.support import layouts
+from tests.support.captures import kineto, torch_steps
 from tests.support.lab import codes, evidence, faults
 
 
@@ -23,7 +24,8 @@ def test_it_shows_one_output_and_touches_nothing(lab, env):
     assert "ran your bash start-up files" in cell.text
     assert kernel.value("[dict(os.environ), sys.path]") == before
     assert kernel.value("[Out, 'tensorflow' in sys.modules]") == [{}, False]
-    assert not [it.path for it in psutil.Process(kernel.pid).memory_maps() if "libcu" in it.path or "nvidia" in it.path]
+    mapped = [mapping.path for mapping in psutil.Process(kernel.pid).memory_maps()]
+    assert not [path for path in mapped if "libcu" in path or "nvidia" in path]
     assert psutil.Process(kernel.pid).children() == list(lab.temporary.glob("ipygpu*")) == []
 
 
@@ -161,6 +163,55 @@ def test_arguments_and_their_errors(lab, env, make_env):
         assert (cell.stream("stderr")[:11], cell.of("error")) == ("UsageError:", [])
     manual = kernel.run("%gpucheck?").reply["payload"][0]["data"]["text/plain"]
     assert "--all-kernels" in manual
+
+
+@pytest.mark.parametrize(
+    "magic", ["gpucheck --no-shell", "gpufix --dry-run", "gpuwatch", "gpumem", "gpuprofile t.json"]
+)
+def test_a_comment_is_ignored(lab, env, magic):
+    (lab.work / "t.json").write_bytes(kineto(torch_steps(waiting=500, computing=9)))
+    kernel = lab.kernel_in(env)
+    kernel.run("calls = []")
+    for comment in ("# why won't it work", "#note", '# is 6" --help enough?', "\t#{calls.append(1)} $calls"):
+        cell = kernel.run(f"%{magic} {comment}")
+        assert (bool(cell.of("display_data")), cell.reply["payload"]) == (True, [])
+    assert kernel.value("calls") == []
+
+
+def test_a_cell_magic_ignores_a_comment(lab, env):
+    kernel = lab.kernel_in(env)
+    assert kernel.run("%%gpumem #why won't it fit?\nprint('ran')").stream("stdout") == "ran\n"
+    refusal = kernel.run("%%gpuprofile t.json # it's {slow}?\npass", ok=False).stream("stderr")
+    assert "--logdir" in refusal
+    assert "quotation" not in refusal
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("a#b", "a#b"),
+        ("'#a'", "#a"),
+        ("'#' # it's quoted", "#"),
+        ('"a #b" #c', "a #b"),
+        (r"a\ #b", "a #b"),
+        ("{outer} # {undefined} $undefined", "global"),
+        ('"$inner" # {', "local #1"),
+    ],
+)
+def test_what_comes_before_a_comment_is_kept_and_expanded(lab, env, words, name):
+    cell = f"outer = 'global'\ndef check(inner):\n    %gpucheck --kernel {words}\ncheck('local #1')"
+    assert repr(name) in lab.kernel_in(env).run(cell, ok=False).stream("stderr")
+
+
+def test_help_is_shown_and_nothing_is_run(lab, env):
+    kernel = lab.kernel_in(env)
+    flags = {"gpucheck": "--pid", "gpufix": "--undo", "gpuwatch": "--demo", "gpumem": "--free", "gpuprofile": "--steps"}
+    lines = [f"%{magic} {words}" for magic in flags for words in ("--help", "-h # what's this?", "--bogus --help")]
+    for line in (*lines, "%%gpumem --help\n1 / 0", "%%gpuprofile -h\n1 / 0"):
+        magic, cell = line.split()[0].lstrip("%"), kernel.run(line)
+        assert cell.stream("stdout").startswith(f"Usage:\n  %{magic} ")
+        assert flags[magic] in cell.stream("stdout")
+        assert cell.of("display_data", "execute_result") == []
 
 
 def test_reloading_leaves_one_hook_and_unloading_none(lab, env):

@@ -1,18 +1,14 @@
-"""What all the magics share: flags, errors, and running a cell's body."""
+"""What all the magics share: their base class, and running a cell's body."""
 
 from __future__ import annotations
 
-import argparse
 import ast
 import itertools
-import os
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from IPython.core import magic_arguments
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics
@@ -21,31 +17,6 @@ from ipygpu.errors import IpygpuError
 
 if TYPE_CHECKING:
     from ipygpu.display.screen import Notebook, Terminal
-    from ipygpu.flags import Flags
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def takes(options: Flags) -> Callable[[Method], Method]:
-    def decorate(method: Method) -> Method:
-        for flag, settings in reversed(options.items()):
-            magic_arguments.argument(*flag.split(), **settings)(method)
-        magic_arguments.magic_arguments()(method)
-        return method
-
-    return decorate
-
-
-def parse(magic: Any, line: str) -> argparse.Namespace:
-    # parse_argstring would leave the quotes on a path that has spaces.
-    try:
-        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line, comments=False)
-    except ValueError as error:
-        raise UsageError(f"{error}.") from None
-    before_comment = words[: words.index("#")] if "#" in words else words
-    magic.parser.allow_abbrev = False  # or a new flag could break a notebook that shortens an old one
-    options: argparse.Namespace = magic.parser.parse_args(before_comment)
-    return options
 
 
 class Feature(Magics):

@@ -8,7 +8,8 @@ from traitlets import Bool, Float
 
 from ipygpu import flags, session
 from ipygpu.doctor import DEFAULT_TIMEOUT
-from ipygpu.magics.common import Feature, parse, takes
+from ipygpu.magics.arguments import parse, takes
+from ipygpu.magics.common import Feature
 from ipygpu.magics.listener import ExtensionListener
 from ipygpu.monitor import DEFAULT_QUIET_AFTER
 
@@ -34,7 +35,7 @@ class GpuMagics(Feature):
             screen.prepare()
             result = flags.check(options, self.timeout, screen)
         if options.require_gpu and not result.gpu_usable:
-            raise UsageError("No GPU is usable.")
+            raise UsageError("No GPU is known to be usable, and --require-gpu asks for one.")
 
     @takes(flags.FIX)
     @line_magic

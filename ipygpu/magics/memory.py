@@ -9,7 +9,8 @@ from IPython.core.error import UsageError
 from IPython.core.magic import line_cell_magic, magics_class
 
 from ipygpu.gpumem import DEFAULT_BUDGET
-from ipygpu.magics.common import Feature, parse, takes
+from ipygpu.magics.arguments import parse, takes
+from ipygpu.magics.common import Feature
 
 if TYPE_CHECKING:
     from ipygpu.display.screen import Notebook, Terminal

@@ -12,7 +12,8 @@ from IPython.core.magic import line_cell_magic, magics_class
 from traitlets import Float, Int, Unicode
 
 from ipygpu import flags, session
-from ipygpu.magics.common import Feature, parse, takes
+from ipygpu.magics.arguments import parse, takes
+from ipygpu.magics.common import Feature
 from ipygpu.profiling import DEFAULT_LOGDIR, DEFAULT_SECONDS, DEFAULT_STEPS
 
 if TYPE_CHECKING:
