@@ -15,10 +15,14 @@ def quote(word: str, shell: str) -> str:
     if shell == "fish":
         return "'" + re.sub(r"[\\']", r"\\\g<0>", word) + "'"
     if shell == "powershell":
-        return "'" + word.replace("'", "''") + "'"
+        return _powershell_string(word)
     quoted = shlex.quote(word)
     quoted = quoted if quoted.startswith("'") else f"'{quoted}'"  # zsh expands a leading =
     return quoted.replace("!", r"\!") if shell in _C_SHELLS else quoted
+
+
+def _powershell_string(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def command(words: Sequence[str], shell: str) -> str:
@@ -28,14 +32,22 @@ def command(words: Sequence[str], shell: str) -> str:
 
 def assign(name: str, value: str, shell: str) -> str:
     if shell == "powershell":
-        return f"$env:{name} = '" + value.replace("'", "''") + "'"
-    form = "set -gx {} {}" if shell == "fish" else "setenv {} {}" if shell in _C_SHELLS else "export {}={}"
-    return form.format(name, quote(value, shell))
+        return f"$env:{name} = {_powershell_string(value)}"
+    if shell == "fish":
+        return f"set -gx {name} {quote(value, shell)}"
+    if shell in _C_SHELLS:
+        return f"setenv {name} {quote(value, shell)}"
+    return f"export {name}={quote(value, shell)}"
 
 
 def unset(name: str, shell: str) -> str:
-    forms = {"fish": "set -e {}", "powershell": "Remove-Item Env:{}"} | dict.fromkeys(_C_SHELLS, "unsetenv {}")
-    return forms.get(shell, "unset {}").format(name)
+    if shell == "powershell":
+        return f"Remove-Item Env:{name}"
+    if shell == "fish":
+        return f"set -e {name}"
+    if shell in _C_SHELLS:
+        return f"unsetenv {name}"
+    return f"unset {name}"
 
 
 def prepend(name: str, folders: Sequence[str], shell: str) -> str:

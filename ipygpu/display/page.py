@@ -83,7 +83,7 @@ def evidence_rows(finding: Finding) -> list[tuple[str, str]]:
 
 
 def for_display(page: Page) -> Page:
-    """Shorten the home folder outside commands, and defuse control characters everywhere."""
+    """Shorten the home folder outside commands, and show control characters as escapes everywhere."""
     home = os.path.expanduser("~").rstrip(os.sep)
     if home:
         at_home = re.compile(rf"(?<![\w./-]){re.escape(home)}(?![\w.-])")
@@ -105,7 +105,9 @@ def map_text(value: T, change: Callable[[str], str], skip: tuple[str, ...] = ())
     elif isinstance(value, tuple):
         result = tuple(map_text(item, change, skip) for item in value)
     elif is_dataclass(value) and not isinstance(value, type):
-        kept = {"status", "severity", "colour", *skip, *(["code"] if isinstance(value, Finding) else [])}
+        kept = {"status", "severity", "colour", *skip}
+        if isinstance(value, Finding):
+            kept.add("code")
         names = [field.name for field in fields(value) if field.name not in kept]
         result = replace(value, **{name: map_text(getattr(value, name), change, skip) for name in names})
     return result  # type: ignore[no-any-return]

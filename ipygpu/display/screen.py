@@ -6,25 +6,27 @@ import sys
 import threading
 from typing import Any
 
-from ipygpu.display import text
+from ipygpu.display import progress, text
 from ipygpu.display.page import Page, for_display
 
 
 class Terminal:
-    """Progress goes to standard error, so that standard output holds the result alone."""
+    """Progress goes to standard error, if that is a terminal. A pipe or a log gets the result alone."""
 
     def __init__(self) -> None:
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def prepare(self) -> None:
         """Text needs no template."""
 
     def progress(self, page: Page) -> None:
+        if not progress.fits_terminal():
+            return
         page = for_display(page)
         faults = [finding.title for finding in page.findings if finding.severity != "info"]
         for line in (f"… {page.headline.text}", *(f"  {title}" for title in faults)):
-            if line not in self._said:
-                self._said.add(line)
+            if line not in self._printed:
+                self._printed.add(line)
                 print(line, file=sys.stderr, flush=True)
 
     def show(self, page: Page) -> None:
@@ -52,7 +54,7 @@ class Notebook:
         threading.Thread(target=_prepare_html, daemon=True, name="ipygpu-html").start()
 
     def progress(self, page: Page) -> None:
-        if page != self._page:
+        if page != self._page and progress.fits_kernel():
             self._publish(page, updatable=True)
 
     def show(self, page: Page) -> None:

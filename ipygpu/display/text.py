@@ -40,7 +40,7 @@ def _lines(page: Page, width: int) -> Iterator[Line]:
     if page.subject:
         yield from _wrapped(page.subject, "  ", width, "dim")
     blocks = [
-        [[(f"  {'█' * round(20 * it.size):<20} ", it.colour), (it.text, "")] for it in page.shares],
+        [[(f"  {'█' * round(20 * share.size):<20} ", share.colour), (share.text, "")] for share in page.shares],
         [line for step in page.steps for line in _marked(step, "  ", width)],
         *(
             [*_wrapped(code.title, "  ", width), *([(f"    {line}", "cyan")] for line in code.lines)]

@@ -29,8 +29,12 @@ def percent(share: float) -> str:
 
 
 def duration(nanoseconds: float) -> str:
-    size, unit = next((it for it in ((1e9, "s"), (1e6, "ms")) if nanoseconds >= it[0]), (1e3, "µs"))
-    value = nanoseconds / size
+    if nanoseconds >= 1e9:
+        value, unit = nanoseconds / 1e9, "s"
+    elif nanoseconds >= 1e6:
+        value, unit = nanoseconds / 1e6, "ms"
+    else:
+        value, unit = nanoseconds / 1e3, "µs"
     return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 

@@ -7,10 +7,10 @@ from markdown_it import MarkdownIt
 
 from ipygpu.display import commands, html, markdown, text
 from ipygpu.display.page import Code, Mark, Page, Table
-from ipygpu.findings import Finding, Fix
+from ipygpu.findings import Evidence, Finding, Fix
 from tests.support import needs
 
-NASTY = "<script>x</script> ``` *b* [a](http://e) | $HOME\\ & \"q\" 'r' !! {é}"
+AWKWARD = "<script>x</script> ``` *b* [a](http://e) | $HOME\\ & \"q\" 'r' !! {é}"
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def author(monkeypatch):
 
 
 def page_of(words):
-    finding = Finding("a-code", "error", words, (f"label: {words}",), Fix(words, (words,)))
+    finding = Finding("a-code", "error", words, (Evidence("label", words),), Fix(words, (words,)))
     table = Table(words, ("", words), ((words, words),))
     mark = Mark("error", words)
     return Page(mark, words, (mark,), (Code(words, (words,)),), (finding,), (table,), (mark,), (table,), expanded=True)
@@ -48,9 +48,9 @@ class Parsed(HTMLParser):
     ids=["html", "markdown"],
 )
 def test_values_add_no_markup(render):
-    nasty, plain = Parsed(render(page_of(NASTY))), Parsed(render(page_of("PLAIN")))
-    assert nasty.tags == plain.tags
-    assert nasty.text.count(NASTY) == plain.text.count("PLAIN") == 18
+    awkward, plain = Parsed(render(page_of(AWKWARD))), Parsed(render(page_of("PLAIN")))
+    assert awkward.tags == plain.tags
+    assert awkward.text.count(AWKWARD) == plain.text.count("PLAIN") == 18
 
 
 @pytest.mark.parametrize("render", [html.render, markdown.render, text.render])
@@ -79,7 +79,7 @@ def test_markdown_takes_out_home_user_and_host():
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish", "tcsh"])
 @pytest.mark.parametrize("before", [None, "/was here"])
 def test_commands_survive_the_real_shell(lab, shell, before):
-    value = NASTY.replace("http:", "")
+    value = AWKWARD.replace("http:", "")
     lines = [
         commands.command(["printf", "%s\\n", value, "=ls", "a>=1,<2"], shell),
         commands.assign("ONE", value, shell),

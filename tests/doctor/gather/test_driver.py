@@ -52,11 +52,10 @@ def test_a_driver_that_crashes_or_hangs_is_unknown(lab, env, scenario):
     assert list(lab.work.iterdir()) == list(lab.temporary.iterdir()) == []
 
 
-def test_a_slow_driver_shows_progress_and_then_its_answer(lab, env):
+def test_a_slow_driver_is_waited_for(lab, env):
     env.uninstall("libcufft.so*")
     done = lab.cli("check", "--python", env.python, STANDIN="cuinit_ms=4000")
-    assert "Waiting for the driver" in done.stderr
-    assert "cuFFT is not installed" in done.stderr
+    assert "cuFFT is not installed" in done.stdout
     assert "✓ driver" in done.stdout
 
 
