@@ -57,7 +57,8 @@ async def ipygpu_client(url):
 
 async def nvdashboard_client(url):
     sockets = [
-        await websocket_connect(f"ws{url[4:]}nvdashboard/{it}?token={TOKEN}") for it in ("gpu_usage", "gpu_utilization")
+        await websocket_connect(f"ws{url[4:]}nvdashboard/{route}?token={TOKEN}")
+        for route in ("gpu_usage", "gpu_utilization")
     ]
     while True:
         for socket in sockets:
@@ -127,7 +128,7 @@ def busy_gpus(lab):
     holders = [lab.start(sys.executable, "-c", HOLD) for _ in range(4)]
     for holder in holders:
         holder.stdout.readline()
-    return {"STANDIN": f"{GPUS};procs={','.join(f'{it.pid}:2000' for it in holders)}", "STANDIN_FILE": None}
+    return {"STANDIN": f"{GPUS};procs={','.join(f'{holder.pid}:2000' for holder in holders)}", "STANDIN_FILE": None}
 
 
 def sampling_cost(lab, gpus, seconds):
@@ -135,7 +136,7 @@ def sampling_cost(lab, gpus, seconds):
     process = psutil.Process(server.process.pid)
 
     def on_cpu():
-        return sum(int(it.read_text().split()[0]) for it in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+        return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
 
     def percent():
         before = on_cpu()
@@ -173,7 +174,7 @@ def change_to_screen(lab, scenario):
     return max(delays)
 
 
-def live_a_day():
+def simulate_a_day():
     """A sample for each second. To fit in the run, the driver is read and the answers are made for one in 60."""
     machine, history, sizes = Machine(), History(), []
     for second in range(DAY + 1):
@@ -190,32 +191,38 @@ def live_a_day():
 
 def growth_over_a_day(lab, gpus):
     done = lab.run(
-        sys.executable, "-c", "import benchmarks.monitor_speed as it; it.live_a_day()", PYTHONPATH=ROOT, **gpus
+        sys.executable,
+        "-c",
+        "from benchmarks.monitor_speed import simulate_a_day; simulate_a_day()",
+        PYTHONPATH=ROOT,
+        **gpus,
     )
     assert done.returncode == 0, done.stderr
     sizes = json.loads(done.stdout)
-    print("resident memory after 1, 12 and 24 simulated hours:", ", ".join(f"{it / 1e6:.1f} MB" for it in sizes))
+    print("resident memory after 1, 12 and 24 simulated hours:", ", ".join(f"{size / 1e6:.1f} MB" for size in sizes))
     return sizes[-1] / sizes[0]
 
 
 def bundle_size(name, folder):
-    size = sum(it.stat().st_size for it in folder.glob("static/*.js")) / 1000
+    size = sum(path.stat().st_size for path in folder.glob("static/*.js")) / 1000
     print(f"{name:12} bundle: {size:.0f} kB")
     return size
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2.5, help="the length of each spell")
+    parser.add_argument("--seconds", type=float, default=2.5, help="how long each measurement lasts")
     seconds = parser.parse_args().seconds
-    rival = installs.cached("nvdashboard", installs.with_uv, None, ["jupyterlab", "jupyterlab-nvdashboard==0.15.0"])
+    nvdashboard = installs.cached(
+        "nvdashboard", installs.with_uv, None, ["jupyterlab", "jupyterlab-nvdashboard==0.15.0"]
+    )
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         subprocess.run(["sh", ROOT / "tests/standin/build.sh", root / "driver"], check=True)
         with contextlib.closing(Lab(root, root / "driver/lib")) as lab:
             scenario, gpus = Scenario(lab), busy_gpus(lab)
             ratios = latency_ratios(lab, scenario, "ipygpu", ipygpu_client, sys.executable, seconds)
-            latency_ratios(lab, scenario, "nvdashboard", nvdashboard_client, rival.python, seconds)
+            latency_ratios(lab, scenario, "nvdashboard", nvdashboard_client, nvdashboard.python, seconds)
             targets = {
                 "median latency within 1.2 times idle": max(ratios) <= 1.2,
                 "sampling under 1% of a core": sampling_cost(lab, gpus, 4 * seconds) < 1,
@@ -223,7 +230,7 @@ def main():
                 "memory flat, to 1%": growth_over_a_day(lab, gpus) < 1.01,
                 "bundle under 70 kB": bundle_size("ipygpu", ROOT / "labextension/built") < 70,
             }
-    bundle_size("nvdashboard", rival.prefix / "share/jupyter/labextensions/jupyterlab-nvdashboard")
+    bundle_size("nvdashboard", nvdashboard.prefix / "share/jupyter/labextensions/jupyterlab-nvdashboard")
     for target, is_met in targets.items():
         print(f"{'met' if is_met else 'MISSED':7}{target}")
     return int(not all(targets.values()))

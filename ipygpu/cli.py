@@ -14,7 +14,7 @@ from ipygpu.display.screen import Terminal
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.errors import IpygpuError
 
-_STATUSES = "Exit status: 0 with no errors, 1 with errors, 2 when it could not be done."
+_STATUSES = "The exit status is 0 if no errors were found, 1 if some were, and 2 if the command could not do its job."
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,14 +33,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> bool:
-    """Whether all is well."""
+    """Returns whether the exit status is to be 0."""
     if options.command == "check":
         result = flags.check(options, DEFAULT_TIMEOUT, Terminal())
         return result.verdict != "error" and (result.gpu_usable or not options.require_gpu)
     if options.command == "profile":
         flags.profile(options, Terminal())
         return True
-    options.save |= not options.undo  # mending this short-lived process would help nobody
+    if not options.undo:
+        options.save = True  # repairing this short-lived process would help nobody
     report = flags.fix(options, DEFAULT_TIMEOUT, Terminal()).report
     return report is None or report.verdict != "error"
 

@@ -21,12 +21,12 @@ _SWITCH = {"action": "store_true"}
 _TARGET: Flags = {
     "--python": {
         "metavar": "PATH",
-        "help": "an interpreter or its environment's folder, as started from here",
+        "help": "another Python, given as its interpreter or its environment's folder",
     },
-    "--kernel": {"metavar": "NAME", "help": "a registered kernel, as its server would start it"},
+    "--kernel": {"metavar": "NAME", "help": "a registered kernel, as Jupyter would start it"},
 }
 _COMMON: Flags = {
-    "--framework": {"choices": frameworks.names(), "help": "only this framework"},
+    "--framework": {"choices": frameworks.names(), "help": "look only at this framework"},
     "--no-shell": {
         **_SWITCH,
         "help": "run neither your shell's start-up files nor conda's activation scripts",
@@ -41,11 +41,11 @@ _COMMON: Flags = {
 }
 CHECK: Flags = {
     **_TARGET,
-    "--pid": {"type": int, "help": "a running Python process of yours, as it started"},
-    "--all-kernels": {**_SWITCH, "help": "a table of every registered kernel"},
+    "--pid": {"type": int, "help": "a running Python process of yours, with the variables that it started with"},
+    "--all-kernels": {**_SWITCH, "help": "check every registered kernel, and show a table"},
     "--run": {
         **_SWITCH,
-        "help": "prove it: really run each framework in a child, within 4 times the timeout",
+        "help": "also run each framework in a child process, which may take 4 times the timeout",
     },
     "--verbose": {**_SWITCH, "help": "show the details too"},
     "--require-gpu": {**_SWITCH, "help": "fail unless a GPU is usable"},
@@ -66,10 +66,10 @@ WATCH: Flags = {
     "--demo": {**_SWITCH, "help": "show a simulated GPU, labelled as simulated"},
     "--widget": {
         "action": argparse.BooleanOptionalAction,
-        "help": "use ipywidgets, or live HTML (default: by the front end)",
+        "help": "show the panel as a widget, or as plain HTML (default: a widget where Jupyter supports them)",
     },
 }
-_CAPTURE = "an .xplane.pb, a .json or .json.gz from PyTorch, or a folder with captures, of which the newest opens"
+_CAPTURE = "an .xplane.pb, a .json or .json.gz from PyTorch, or a folder (its newest capture is opened)"
 PROFILE: Flags = {
     "path": {"metavar": "PATH", "help": _CAPTURE},
     "--json": _COMMON["--json"],
@@ -81,8 +81,8 @@ PROFILE_MAGIC: Flags = {
         "choices": frameworks.names(),
         "help": "whose profiler to use (default: the one that the cell uses)",
     },
-    "--steps": {"type": int, "metavar": "N", "help": "steps to capture after the first (default: 20; 0 for no bound)"},
-    "--seconds": {"type": float, "metavar": "S", "help": "stop after this long (default: 5; 0 for no bound)"},
+    "--steps": {"type": int, "metavar": "N", "help": "steps to capture after the first (default: 20; 0 for no limit)"},
+    "--seconds": {"type": float, "metavar": "S", "help": "stop after this long (default: 5; 0 for no limit)"},
     "--logdir": {"metavar": "FOLDER", "help": "where to keep the capture (default: gpu-profiles)"},
     "--tensorboard": {**_SWITCH, "help": "show the capture in TensorBoard too"},
     "--json": _COMMON["--json"],
@@ -102,12 +102,12 @@ def check(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal
             options,
             run=flags.run,
             verbose=flags.verbose,
-            progress=lambda it: screen.progress(it._page()),
+            progress=lambda partial: screen.progress(partial._page()),
         )
     elif (flags.python, flags.kernel, flags.pid) == (None, None, None):
-        result = survey.survey(options, run=flags.run, progress=lambda it: screen.progress(it._page()))
+        result = survey.survey(options, run=flags.run, progress=lambda partial: screen.progress(partial._page()))
     else:
-        raise IpygpuError("--all-kernels takes no other target.")
+        raise IpygpuError("--all-kernels can't be combined with --python, --kernel or --pid.")
     _present(result, flags, screen)
     return result
 
@@ -123,7 +123,7 @@ def fix(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) 
         name=flags.name,
         python=flags.python,
         kernel=flags.kernel,
-        progress=lambda it: screen.progress(it._page()),
+        progress=lambda partial: screen.progress(partial._page()),
     )
     _present(result, flags, screen)
     return result

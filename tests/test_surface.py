@@ -37,9 +37,9 @@ def is_pinned(part, found):
 
 
 def parameters(name, function):
-    for index, it in enumerate(inspect.signature(function).parameters.values()):
-        place = "" if it.kind == it.KEYWORD_ONLY else f"{index}: "
-        yield f"{name}({place}{it.replace(annotation=it.empty)})"
+    for index, parameter in enumerate(inspect.signature(function).parameters.values()):
+        place = "" if parameter.kind == parameter.KEYWORD_ONLY else f"{index}: "
+        yield f"{name}({place}{parameter.replace(annotation=parameter.empty)})"
 
 
 def test_names_and_signatures():
@@ -49,12 +49,14 @@ def test_names_and_signatures():
         if inspect.isfunction(value):
             found += parameters(name, value)
         elif not issubclass(value, Exception):
-            fields = [it.name for it in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+            fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
             assigned = re.findall(r"self\.(\w+)(?::[^=\n]+)? = ", inspect.getsource(value))
-            for member in (it for it in {*dir(value), *fields, *assigned} if not it.startswith("_")):
+            for member in (
+                attribute for attribute in {*dir(value), *fields, *assigned} if not attribute.startswith("_")
+            ):
                 found.append(f"{name}.{member}")
                 if inspect.isfunction(method := getattr(value, member, None)):
-                    found += [it for it in parameters(f"{name}.{member}", method) if "self" not in it]
+                    found += [line for line in parameters(f"{name}.{member}", method) if "self" not in line]
     assert is_pinned("python", found)
 
 
@@ -67,7 +69,9 @@ def test_magics_flags_settings_and_routes():
     for name, parser in cli._parser()._subparsers._group_actions[0].choices.items():
         found += flags(f"ipygpu {name}", parser)
     for owner in (*magics._FEATURES, GpuMonitor):
-        found += [f"{owner.__name__}.{name} = {it.default()!r}" for name, it in owner.class_traits(config=True).items()]
+        found += [
+            f"{owner.__name__}.{name} = {trait.default()!r}" for name, trait in owner.class_traits(config=True).items()
+        ]
         for kind, names in getattr(owner, "magics", {}).items():
             for name in names:
                 found += flags({"line": "%", "cell": "%%"}[kind] + name, getattr(owner, name).parser)

@@ -14,7 +14,8 @@ _MARKED_CELLS = 40
 
 
 def draw(readings: dict[str, Any]) -> Figure:
-    history, simulated = readings["history"], " (simulated)" * readings["simulated"]
+    history = readings["history"]
+    simulated = " (simulated)" if readings["simulated"] else ""
     figure = Figure()
     for device in readings["devices"]:
         series = history["devices"].get(device["uuid"])
@@ -27,10 +28,10 @@ def draw(readings: dict[str, Any]) -> Figure:
     figure.add_scatter(**host, name="host RAM", visible="legendonly" if readings["devices"] else True)
 
     finished = [cell for cell in readings["cells"] if cell["end"] and cell["cell"]]
-    marked = sorted(finished, key=lambda cell: cell["start"] - cell["end"])[:_MARKED_CELLS]  # the longest
+    longest = sorted(finished, key=lambda cell: cell["end"] - cell["start"], reverse=True)[:_MARKED_CELLS]
     spans = [
         (f"[{cell['cell']}]", datetime.fromtimestamp(cell["start"]), datetime.fromtimestamp(cell["end"]))
-        for cell in marked
+        for cell in longest
     ]
     band = {
         "yref": "paper",
@@ -60,7 +61,9 @@ def draw(readings: dict[str, Any]) -> Figure:
         shapes=[{"type": "rect", "x0": start, "x1": end, **band} for _, start, end in spans],
         annotations=[{"text": label, "x": start + (end - start) / 2, **above} for label, start, end in spans],
     )
-    pictures = [(it["name"], view.chart(history, it["uuid"], it["memory_total"])) for it in readings["devices"]]
+    pictures = [
+        (device["name"], view.chart(history, device["uuid"], device["memory_total"])) for device in readings["devices"]
+    ]
     fallback = "".join(
         f"<div>{html.escape(name)}: memory (filled) and utilisation (dashed){simulated}</div>"
         f'<img src="{source}" alt="history" style="width:100%;max-width:60em;height:140px">'

@@ -1,4 +1,4 @@
-"""What the front end can show. It answers only between cells, so this goes by what is installed."""
+"""Whether the front end can show widgets. It can't be asked during a cell, so this goes by what is installed."""
 
 from __future__ import annotations
 

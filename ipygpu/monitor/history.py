@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from array import array
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ _UNKNOWN = -1.0
 
 
 class _Ring:
+    """The peak of each reading in each `step` seconds, for the last `span` seconds."""
+
     def __init__(self, step: int, span: int) -> None:
         self.step, self.length = step, span // step
         self.starts = array("q", [-1]) * self.length
@@ -39,7 +42,7 @@ class _Ring:
     def runs(self, since: float, until: float, step: int) -> Iterator[tuple[int, slice]]:
         """The sampled slots that began in the span, in unbroken runs, each with the start of its `step`."""
         point = first = end = -1
-        for start in range(int(-(-since // self.step) * self.step), int(until), self.step):
+        for start in range(math.ceil(since / self.step) * self.step, int(until), self.step):
             if self.starts[slot := start // self.step % self.length] == start:
                 if slot != end or start >= point + step:
                     if first >= 0:
@@ -68,8 +71,11 @@ class History:
     def to_dict(self, since: float = 0, step: int = 1) -> dict[str, Any]:
         """Each point is the peak of `step` seconds. Where nothing was sampled there is no point."""
         with self._lock:
-            seam = self._end - HOUR
-            spans = ((self._coarse, max(since, self._end - DAY, 0), seam), (self._fine, max(since, seam, 0), self._end))
+            hour_ago = self._end - HOUR
+            spans = (
+                (self._coarse, max(since, self._end - DAY, 0), hour_ago),
+                (self._fine, max(since, hour_ago, 0), self._end),
+            )
             runs = [(ring, *run) for ring, first, last in spans for run in ring.runs(first, last, step)]
             points = dict.fromkeys((point for _, point, _ in runs), _UNKNOWN)
             peaks = {}
@@ -81,14 +87,13 @@ class History:
 
         def series(owner: str, names: tuple[str, ...]) -> dict[str, list[float | None]]:
             unknown = [_UNKNOWN] * len(points)
-            return {name: [None if it < 0 else it for it in peaks.get((owner, name), unknown)] for name in names}
+            return {name: [None if peak < 0 else peak for peak in peaks.get((owner, name), unknown)] for name in names}
 
+        uuids = dict.fromkeys(owner for owner, _ in peaks if owner != "host")
         return {
             "schema": SCHEMA,
             "step": step,
             "times": list(points),
             "host": series("host", _HOST_READINGS),
-            "devices": {
-                uuid: series(uuid, _DEVICE_READINGS) for uuid in {owner: None for owner, _ in peaks} if uuid != "host"
-            },
+            "devices": {uuid: series(uuid, _DEVICE_READINGS) for uuid in uuids},
         }

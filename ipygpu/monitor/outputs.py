@@ -6,6 +6,7 @@ import time
 import uuid
 from typing import Any
 
+from ipygpu.display.showable import Showable
 from ipygpu.monitor import view
 from ipygpu.monitor.watcher import Watcher
 
@@ -39,8 +40,8 @@ class LiveHtml:
     def _replace(self, bundle: dict[str, Any]) -> None:
         # `%%capture` swaps `display_pub` for one that keeps everything. The real one is still listed here.
         shell: Any = self._watcher.shell
-        real = next((it for it in shell.configurables if isinstance(it, shell.display_pub_class)), shell.display_pub)
-        real.publish(bundle, transient={"display_id": self._id}, update=True)
+        publishers = (part for part in shell.configurables if isinstance(part, shell.display_pub_class))
+        next(publishers, shell.display_pub).publish(bundle, transient={"display_id": self._id}, update=True)
 
 
 class LiveWidget(LiveHtml):
@@ -72,13 +73,13 @@ class LiveWidget(LiveHtml):
         self.update(None)
         model = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
         # The HTML is what a saved notebook shows where there is no kernel behind the widget.
-        snapshot = self._bundle("A snapshot: run %gpuwatch for live readings.")
+        snapshot = self._bundle("These readings were saved with the notebook. Run %gpuwatch for live ones.")
         return {"application/vnd.jupyter.widget-view+json": model, **snapshot}
 
     def _check(self, _button: object) -> None:
-        from ipygpu.doctor import checking
+        from ipygpu.doctor.diagnosis import diagnose
 
-        def show(result: Any) -> None:
-            self._report.value = f'<div style="color:var(--jp-content-font-color1,inherit)">{result.to_html()}</div>'
+        self._show_report(diagnose(thorough=True, on_progress=self._show_report).report)
 
-        show(checking.check(checking.choose(), checking.options_for(), progress=show))
+    def _show_report(self, report: Showable) -> None:
+        self._report.value = f'<div style="color:var(--jp-content-font-color1,inherit)">{report.to_html()}</div>'

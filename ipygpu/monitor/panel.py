@@ -21,7 +21,7 @@ class Panel:
 
     def __init__(self, *, demo: bool, widget: bool | None, quiet_after: float) -> None:
         if not quiet_after >= 0:
-            raise IpygpuError("The time before the panel goes quiet must be a number of seconds, zero or more.")
+            raise IpygpuError("quiet_after must be a number of seconds, zero or more.")
         self._mode = frontend.best_mode(session.current().shell)
         if widget is not None and self._mode != "text":
             self._mode = "widget" if widget else "html"
@@ -32,7 +32,7 @@ class Panel:
         sample = self._fresh_sample()
         return sample | {
             "history": self._watcher.sampler.history.to_dict(),
-            "cells": list(map(dict, list(self._watcher.cells))),
+            "cells": [dict(cell) for cell in tuple(self._watcher.cells)],
         }
 
     def figure(self) -> plotly.graph_objects.Figure:
@@ -58,4 +58,5 @@ class Panel:
             print(self)
         else:
             self._fresh_sample()
-            self._watcher.show_on((LiveWidget if self._mode == "widget" else LiveHtml)(self._watcher))
+            output = LiveWidget(self._watcher) if self._mode == "widget" else LiveHtml(self._watcher)
+            self._watcher.show_on(output)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ipygpu.nvidia.nvml import Client, Gpu
-from ipygpu.system.processes import Identity
+from ipygpu.system.processes import Identity, display_name
 
 SCHEMA = 1
 Status = Literal["ok", "starting", "no-gpu", "error", "asleep", "stalled"]
-_ORDER = ("notebook", "process", "desktop", "unattributed")
+HolderKind = Literal["notebook", "process", "desktop", "unattributed"]
+_LEAST_UNATTRIBUTED = 2**20
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Owner:
-    """A kernel, which the memory of its children is counted with."""
+    """A kernel. The memory of its child processes counts as its own."""
 
     name: str
     notebook: str | None = None
@@ -47,7 +48,7 @@ class Owner:
 
 
 def to_dict(sample: Sample, owners: Mapping[int, Owner]) -> dict[str, Any]:
-    """`owners` is by each kernel's PID."""
+    """`owners` maps each kernel's PID to that kernel."""
     return {
         "schema": SCHEMA,
         "time": sample.time,
@@ -64,35 +65,43 @@ def _device(gpu: Gpu, identities: Mapping[int, Identity | None], owners: Mapping
     holders: dict[object, dict[str, Any]] = {}
     for client in gpu.clients:
         identity = identities.get(client.pid)
-        owner = next((owners[pid] for pid in identity.lineage if pid in owners), None) if identity else None
-        processes.append({"pid": client.pid, "memory_used": client.memory_used, "notebook": owner and owner.notebook})
-        key, kind, name = _group(client, identity, owner)
-        holder = holders.setdefault(key, _holder(kind, owner or Owner(name)))
+        owner = _owner_of(identity, owners)
+        notebook = owner.notebook if owner else None
+        processes.append({"pid": client.pid, "memory_used": client.memory_used, "notebook": notebook})
+        key, new_holder = _holder_of(client, identity, owner)
+        holder = holders.setdefault(key, new_holder)
         holder["pids"].append(client.pid)
         if client.memory_used is not None:
             holder["memory_used"] = (holder["memory_used"] or 0) + client.memory_used
     rest = (gpu.memory_used or 0) - sum(holder["memory_used"] or 0 for holder in holders.values())
-    if rest >= 2**20:
+    if rest >= _LEAST_UNATTRIBUTED:
         name = "host and unattributed" if gpu.memory_is_shared else "unattributed"
-        holders[None] = _holder("unattributed", Owner(name)) | {"memory_used": rest}
-    ranked = sorted(holders.values(), key=lambda it: (_ORDER.index(it["kind"]), -(it["memory_used"] or 0)))
+        holders["unattributed"] = _holder("unattributed", Owner(name)) | {"memory_used": rest}
+    ranked = sorted(holders.values(), key=_rank)
     readings = {name: value for name, value in vars(gpu).items() if name != "clients"}
     return readings | {"throttled_by": list(gpu.throttled_by), "processes": processes, "holders": ranked}
 
 
-def _holder(kind: str, owner: Owner) -> dict[str, Any]:
+def _owner_of(identity: Identity | None, owners: Mapping[int, Owner]) -> Owner | None:
+    lineage = identity.lineage if identity else ()
+    return next((owners[pid] for pid in lineage if pid in owners), None)
+
+
+def _holder_of(client: Client, identity: Identity | None, owner: Owner | None) -> tuple[object, dict[str, Any]]:
+    """A key that is equal for processes that count together, and their holder with no memory yet."""
+    if owner:
+        return owner, _holder("notebook", owner)
+    if client.graphics_only:
+        return "desktop", _holder("desktop", Owner("desktop"))
+    if identity and client.pid < 0:  # a simulated process has no real PID to show
+        return client.pid, _holder("process", Owner(identity.name))
+    return client.pid, _holder("process", Owner(display_name(client.pid, identity)))
+
+
+def _holder(kind: HolderKind, owner: Owner) -> dict[str, Any]:
     return {"kind": kind, **vars(owner), "memory_used": None, "pids": []}
 
 
-def _group(client: Client, identity: Identity | None, owner: Owner | None) -> tuple[object, str, str]:
-    if owner:
-        return owner, "notebook", owner.name
-    if client.graphics_only:
-        return "desktop", "desktop", "desktop"
-    if identity is None:
-        return client.pid, "process", f"process {client.pid}"
-    if client.pid < 0:  # simulated
-        return client.pid, "process", identity.name
-    if identity.notebook:  # a kernel of another server
-        return client.pid, "process", f"{identity.notebook} ({client.pid})"
-    return client.pid, "process", f"{identity.name} ({', '.join(filter(None, [identity.user, str(client.pid)]))})"
+def _rank(holder: dict[str, Any]) -> tuple[int, int]:
+    """By kind, and then the largest first."""
+    return get_args(HolderKind).index(holder["kind"]), -(holder["memory_used"] or 0)

@@ -3,58 +3,96 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
 
-from ipygpu.doctor.gather import driver, subjects
+import psutil
+
+from ipygpu.nvidia import probe
+from ipygpu.nvidia.catalog import LOADER_VARIABLES
 from ipygpu.system.children import Children
+from ipygpu.system.files import read_text
 from ipygpu.system.tasks import spawn
 
-_Selection = tuple[str | None, str | None]
 _NO_DEVICE = 100
 _TIMEOUT_SECONDS = 30
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 600
+_LIBCUDA_IN_MAPS = re.compile(r" (/.*/libcuda\.so[\d.]*)(?: \(deleted\))?$", re.MULTILINE)
+
+
+class _Selection(NamedTuple):
+    visible_devices: str | None
+    device_order: str | None
+
+    @classmethod
+    def of(cls, env: Mapping[str, str]) -> _Selection:
+        return cls(env.get("CUDA_VISIBLE_DEVICES"), env.get("CUDA_DEVICE_ORDER"))
 
 
 class Visibility:
     """Asks in a child process, beside the sampler, since starting CUDA can take many seconds."""
 
     def __init__(self) -> None:
-        self._known: dict[_Selection, frozenset[str | None]] = {}
-        self._asking: tuple[Future[None], Children] | None = None
-        self._retry: tuple[_Selection | None, float, float] = None, 0, 0
-        """What was last asked, when to ask it again, and the pause before that."""
+        self._visible_uuids: dict[_Selection, frozenset[str | None]] = {}
+        self._question: Future[None] | None = None
+        self._children = Children()
+        self._last_asked: _Selection | None = None
+        self._retry_pause = 0
+        self._retry_at = 0.0
 
     def may_use(self, uuid: str) -> bool | None:
-        selection = value, _ = _selection(os.environ)
+        selection = _Selection.of(os.environ)
+        named = selection.visible_devices
         if uuid.startswith("MIG-"):  # unless they are named, CUDA picks among the instances
-            return uuid in value if value and "MIG-" in value else None
-        return True if value is None else uuid in self._known[selection] if selection in self._known else None
+            return uuid in named if named and "MIG-" in named else None
+        if named is None:
+            return True
+        return uuid in self._visible_uuids[selection] if selection in self._visible_uuids else None
 
     def refresh(self) -> None:
         """Start asking, unless the answer is known, is on its way, or was refused a moment ago."""
-        selection = _selection(os.environ)
-        if selection[0] is None or selection in self._known or (self._asking and not self._asking[0].done()):
+        selection = _Selection.of(os.environ)
+        is_asking = self._question is not None and not self._question.done()
+        if selection.visible_devices is None or selection in self._visible_uuids or is_asking:
             return
-        asked, due, pause = self._retry
-        if asked != selection or time.monotonic() >= due:
-            pause = min(2 * pause, _LAST_RETRY_SECONDS) if asked == selection else _FIRST_RETRY_SECONDS
-            self._retry = selection, time.monotonic() + pause, pause
-            children = Children()
-            self._asking = spawn(lambda: self._ask(children)), children
+        if selection != self._last_asked:
+            self._retry_pause = _FIRST_RETRY_SECONDS
+        elif time.monotonic() >= self._retry_at:
+            self._retry_pause = min(2 * self._retry_pause, _LAST_RETRY_SECONDS)
+        else:
+            return
+        self._last_asked = selection
+        self._retry_at = time.monotonic() + self._retry_pause
+        self._question = spawn(self._ask)
 
-    def cancel(self) -> None:
-        if self._asking:
-            self._asking[1].__exit__()
+    def close(self) -> None:
+        self._children.close()
 
-    def _ask(self, children: Children) -> None:
-        subject = subjects.this_process()
-        with children:
-            answer = driver.ask("cuda", subject, children, _TIMEOUT_SECONDS)
+    def _ask(self) -> None:
+        env = _variables_in_effect()
+        loaded = _LIBCUDA_IN_MAPS.search(read_text("/proc/self/maps"))
+        answer = probe.ask(
+            "cuda",
+            python=sys.executable,
+            env=env,
+            cwd=None,
+            children=self._children,
+            timeout=_TIMEOUT_SECONDS,
+            path=loaded[1] if loaded else None,
+        )
         if answer.status in (0, _NO_DEVICE):  # any other failure says nothing of which are hidden
-            self._known[_selection(subject.env)] = frozenset(device.uuid for device in answer.devices)
+            self._visible_uuids[_Selection.of(env)] = frozenset(device.uuid for device in answer.devices)
 
 
-def _selection(env: Mapping[str, str]) -> _Selection:
-    return env.get("CUDA_VISIBLE_DEVICES"), env.get("CUDA_DEVICE_ORDER")
+def _variables_in_effect() -> dict[str, str]:
+    """The loader read its variables when this process started, so the child must get those values too."""
+    at_start = dict(os.environ)
+    with suppress(psutil.Error, OSError):
+        at_start = psutil.Process().environ() or at_start
+    others = {name: value for name, value in os.environ.items() if name not in LOADER_VARIABLES}
+    return others | {name: at_start[name] for name in LOADER_VARIABLES if name in at_start}

@@ -1,4 +1,4 @@
-"""The one sampler of this process: awake around cells, and feeding the newest panel."""
+"""The kernel's sampler. It runs during cells and for a while after them, and updates the newest panel."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Watcher:
 
     def close(self) -> None:
         self.sampler.stop()
-        self._visibility.cancel()
+        self._visibility.close()
         self.show_on(None)
         session.current().remove_listener(self)
 
@@ -89,7 +89,7 @@ class Watcher:
 
     def after_cell(self, result: ExecutionResult | None) -> None:
         # Only a real cell is kept in the history, and an empty one ends without having begun.
-        number = result.execution_count if result and result.info.store_history else None
+        number = result.execution_count if result and result.info and result.info.store_history else None
         self._depth = 0 if number else max(0, self._depth - 1)
         if self._depth == 0 and self.is_in_cell:
             self.cells[-1] |= {"end": time.time(), "cell": number}

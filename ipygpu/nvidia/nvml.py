@@ -1,4 +1,4 @@
-"""Readings from NVML. This is the one place where its errors become `None`. Use it from one thread."""
+"""Readings from NVML. This is the one place where its errors become `None`. Only `readings` calls it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-_NOT_SUPPORTED, _NOT_LOADED, _NO_LIBRARY, _NO_FUNCTION, _GPU_IS_LOST = 3, 9, 12, 13, 15
+_NOT_SUPPORTED = 3
+_NO_PERMISSION = 4
+_NOT_LOADED = 9
+_NO_LIBRARY = 12
+_NO_FUNCTION = 13
+_GPU_IS_LOST = 15
+_VERSION_MISMATCH = 18
+_UNKNOWN = 999
 _MEMORY_V2 = 0x02000028
 _MEANINGS = {
-    4: "This user may not open the GPU.",
+    _NO_PERMISSION: "You do not have permission to use the GPU.",
     _NOT_LOADED: "The NVIDIA driver is not loaded.",
     _NO_LIBRARY: "No NVIDIA driver was found.",
     _GPU_IS_LOST: "The GPU has fallen off the bus.",
-    18: "The NVIDIA driver was updated, and the machine needs a reboot.",
+    _VERSION_MISMATCH: "The NVIDIA driver was updated, and the machine needs a reboot.",
 }
 # Idling and user-set clocks are in the same bit mask, and are not throttling.
 _THROTTLES = {0x04: "power limit", 0x20: "heat", 0x40: "heat", 0x80: "power supply", 0x08: "hardware"}
@@ -63,20 +70,21 @@ class Nvml:
             warnings.simplefilter("ignore")  # the deprecated `pynvml` distribution warns on import
             import pynvml
         self._pynvml = pynvml
-        self._is_open = False
-        self._identities: dict[str, tuple[str, str]] = {}
+        self.is_open = False
+        self._uuids_and_names: dict[str, tuple[str, str]] = {}
+        """By index, so that a GPU that is lost keeps its name."""
 
     def close(self) -> None:
-        if self._is_open:
-            self._is_open = False
+        if self.is_open:
+            self.is_open = False
             self._ask("nvmlShutdown")
 
     def gpus(self) -> list[Gpu]:
         """Raises UnavailableError, and is then ready to try afresh."""
-        if not self._is_open:
+        if not self.is_open:
             if code := self._try("nvmlInit")[1]:
                 raise UnavailableError(code)
-            self._is_open = True
+            self.is_open = True
         count, code = self._try("nvmlDeviceGetCount")
         if code:
             self.close()
@@ -100,7 +108,7 @@ class Nvml:
         return self._try(function, *arguments)[0]
 
     def _first(self, functions: tuple[str, ...], *arguments: object) -> Any:
-        """From the first that both the driver and the module have."""
+        """Ask the first of these functions that both the driver and pynvml have."""
         answers = (self._try(function, *arguments) for function in functions)
         return next((value for value, code in answers if code != _NO_FUNCTION), None)
 
@@ -111,16 +119,14 @@ class Nvml:
             yield card
             return
         rates = self._ask("nvmlDeviceGetUtilizationRates", handle)
-        milliwatts = [self._ask(f"nvmlDeviceGet{what}", handle) for what in ("PowerUsage", "EnforcedPowerLimit")]
-        power, limit = (None if value is None else value / 1000 for value in milliwatts)
         mask = self._first(
             ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), handle
         )
         shared: dict[str, Any] = {
             "temperature": self._first(("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"), handle, 0),
-            "power": power,
-            "power_limit": limit,
-            "throttled_by": tuple(dict.fromkeys(why for bit, why in _THROTTLES.items() if (mask or 0) & bit)),
+            "power": _watts(self._ask("nvmlDeviceGetPowerUsage", handle)),
+            "power_limit": _watts(self._ask("nvmlDeviceGetEnforcedPowerLimit", handle)),
+            "throttled_by": tuple(dict.fromkeys(cause for bit, cause in _THROTTLES.items() if (mask or 0) & bit)),
         }
         instances = list(self._instances(index, handle))
         yield from (replace(instance, **shared) for instance in instances)
@@ -128,14 +134,16 @@ class Nvml:
             yield replace(card, utilization=rates.gpu if rates else None, **shared)
 
     def _instances(self, index: int, handle: object) -> Iterator[Gpu]:
-        is_split = (self._ask("nvmlDeviceGetMigMode", handle) or [0])[0]
-        for slot in range((self._ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0) if is_split else 0):
+        is_split, _pending = self._ask("nvmlDeviceGetMigMode", handle) or (False, False)
+        if not is_split:
+            return
+        for slot in range(self._ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
             instance, code = self._try("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
             if code is None:
                 yield self._device(f"{index}.{slot}", instance)
 
     def _failed(self, index: str, code: int) -> Gpu:
-        uuid, name = self._identities.get(index, (f"index-{index}", "NVIDIA GPU"))
+        uuid, name = self._uuids_and_names.get(index, (f"index-{index}", "NVIDIA GPU"))
         return Gpu(index, uuid, name, error=_meaning(code))
 
     def _device(self, index: str, handle: object) -> Gpu:
@@ -143,12 +151,15 @@ class Nvml:
         memory, code = self._try("nvmlDeviceGetMemoryInfo", handle, _MEMORY_V2)
         if code:
             memory, code = self._try("nvmlDeviceGetMemoryInfo", handle)
-        if code in (_GPU_IS_LOST, 999):
+        if code in (_GPU_IS_LOST, _UNKNOWN):
             return self._failed(index, code)
-        uuid, name = (_text(self._ask(f"nvmlDeviceGet{what}", handle)) for what in ("UUID", "Name"))
-        uuid, name = self._identities[index] = uuid or f"index-{index}", name or "NVIDIA GPU"
+        uuid = _text(self._ask("nvmlDeviceGetUUID", handle)) or f"index-{index}"
+        name = _text(self._ask("nvmlDeviceGetName", handle)) or "NVIDIA GPU"
+        self._uuids_and_names[index] = uuid, name
         used, total = (memory.used, memory.total) if memory else (None, None)
-        return Gpu(index, uuid, name, used, total, code == _NOT_SUPPORTED, clients=self._clients(handle))
+        return Gpu(
+            index, uuid, name, used, total, memory_is_shared=code == _NOT_SUPPORTED, clients=self._clients(handle)
+        )
 
     def _clients(self, handle: object) -> tuple[Client, ...]:
         clients: dict[int, Client] = {}
@@ -160,6 +171,10 @@ class Nvml:
                 used = earlier if entry.usedGpuMemory is None else entry.usedGpuMemory
                 clients[entry.pid] = Client(entry.pid, used, kind == "Graphics")
         return tuple(clients.values())
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000
 
 
 def _text(value: str | bytes | None) -> str | None:

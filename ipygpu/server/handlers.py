@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Callable
-from typing import Any
 
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
@@ -49,12 +47,12 @@ class KernelAction(_Handler):
     @web.authenticated
     @authorized(action="execute")
     async def post(self, kernel_id: str, action: str) -> None:
-        from ipygpu.doctor import served
+        from ipygpu.doctor import server_kernels
 
         if kernel_id not in self.kernel_manager:
             raise web.HTTPError(404, "There is no such kernel. It may have been shut down.")
         pid = self.service.kernels.pid_of(kernel_id)
-        work: Callable[[int | None], dict[str, Any]] = served.check if action == "check" else served.save
+        work = server_kernels.check if action == "check" else server_kernels.save
         try:
             self.finish(json.dumps(await asyncio.wrap_future(spawn(lambda: work(pid)))))
         except IpygpuError as error:

@@ -17,8 +17,10 @@ class CpuLimit:
 
     def seconds_used(self) -> float | None:
         microseconds = re.search(r"^usage_usec (\d+)", read_text(self.folder, "cpu.stat"), re.MULTILINE)
+        if microseconds:
+            return int(microseconds[1]) / 1e6
         nanoseconds = read_text(self.folder, "cpuacct.usage").strip()
-        return int(microseconds[1]) / 1e6 if microseconds else int(nanoseconds) / 1e9 if nanoseconds.isdigit() else None
+        return int(nanoseconds) / 1e9 if nanoseconds.isdigit() else None
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def limits(pid: int | None, root: str = "/") -> tuple[CpuLimit | None, MemoryLim
         size = (read_text(folder, "memory.max") or read_text(folder, "memory.limit_in_bytes")).strip()
         if size.isdigit():
             memory.append(MemoryLimit(int(size), folder))
-    return min(cpus, key=lambda it: it.cpus, default=None), min(memory, key=lambda it: it.size, default=None)
+    fewest_cpus = min(cpus, key=lambda limit: limit.cpus, default=None)
+    least_memory = min(memory, key=lambda limit: limit.size, default=None)
+    return fewest_cpus, least_memory
 
 
 def _folders(pid: int | None, root: str) -> Iterator[str]:

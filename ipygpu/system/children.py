@@ -68,6 +68,9 @@ class Children:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with self._lock:
             self._closed = True
             for child in self._running:

@@ -1,6 +1,6 @@
 """Reads and writes the part of a 64-bit ELF file that the loader's search depends on.
 
-pyelftools takes 400 ms on TensorFlow's library, where this takes under one.
+pyelftools takes 400 ms on a framework's largest library, where this takes under one.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ def _read(path: str, *_version: int) -> Linkage:
             loader=image.string(image.spans[_INTERP][0]) if _INTERP in image.spans else None,
             soname=next(iter(image.strings(_SONAME)), None),
             needed=tuple(image.strings(_NEEDED)),
-            folders=tuple(it.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", origin) for it in folders),
+            folders=tuple(folder.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", origin) for folder in folders),
             is_rpath=not runpath,
         )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ipygpu.system.files import list_folder, read_text
 
+_DISPLAY_CLASS = "0x03"
 _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 
 
@@ -24,8 +25,10 @@ def display_cards(root: str = "/") -> list[Card]:
     cards = []
     for address in list_folder(root, "sys/bus/pci/devices"):
         folder = os.path.join(root, "sys/bus/pci/devices", address)
-        vendor = read_text(folder, "class").startswith("0x03") and _VENDORS.get(read_text(folder, "vendor").strip())
-        if vendor:
+        if not read_text(folder, "class").startswith(_DISPLAY_CLASS):
+            continue
+        if vendor := _VENDORS.get(read_text(folder, "vendor").strip()):
             link = os.path.join(folder, "driver")
-            cards.append(Card(vendor, os.path.basename(os.readlink(link)) if os.path.islink(link) else None, folder))
+            module = os.path.basename(os.readlink(link)) if os.path.islink(link) else None
+            cards.append(Card(vendor, module, folder))
     return cards

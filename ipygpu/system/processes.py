@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import psutil
 
@@ -38,41 +39,62 @@ def display_name(pid: int, identity: Identity | None, *, graphics_only: bool = F
     return f"{identity.notebook or identity.name} ({details})"
 
 
+class _Known(NamedTuple):
+    started_at: float
+    identified_at: float
+    identity: Identity | None
+
+
 class Identities:
-    """Remembers each process, since reading its memory map is the dearest part of a sample."""
+    """Remembers each process, since reading its memory map is the slowest part of a sample."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[float, float, Identity | None]] = {}
+        self._known: dict[int, _Known] = {}
 
     def of(self, pids: Iterable[int]) -> dict[int, Identity | None]:
-        known, now = {}, time.monotonic()
+        known = {}
         for pid in set(pids):
             with suppress(psutil.Error, OSError, ValueError):  # it may exit at any point
-                process = psutil.Process(pid)
-                born, asked, identity = self._known.get(pid, (0.0, 0.0, None))
-                if born != process.create_time() or (identity is None and now - asked > _RETRY_SECONDS):
-                    born, asked, identity = process.create_time(), now, _identify(process)
-                known[pid] = born, asked, identity
+                known[pid] = self._look_up(psutil.Process(pid))
         self._known = known
-        return {pid: identity for pid, (_, _, identity) in known.items()}
+        return {pid: process.identity for pid, process in known.items()}
+
+    def _look_up(self, process: psutil.Process) -> _Known:
+        now = time.monotonic()
+        known = self._known.get(process.pid)
+        if known and known.started_at == process.create_time():  # or the PID has been reused
+            is_retry_due = known.identity is None and now - known.identified_at > _RETRY_SECONDS
+            if not is_retry_due:
+                return known
+        return _Known(process.create_time(), now, _identify(process))
 
 
 def _identify(process: psutil.Process) -> Identity | None:
-    is_own = process.username() == psutil.Process().username()
-    if sys.platform == "linux":
-        maps = read_text(f"/proc/{process.pid}/maps")
-        # Another user's map is closed to us, but outside a container the PID can only be that process.
-        if not (_DRIVER.search(maps) if maps else os.stat("/proc/self/ns/pid").st_ino == _FIRST_PID_NAMESPACE):
-            return None
-    if not is_own:
+    if sys.platform == "linux" and not _may_be_gpu_process(process.pid):
+        return None
+    if process.username() != psutil.Process().username():
         return Identity(process.name(), user=process.username())
-    # The script or module says which job it is. Other arguments can hold secrets.
-    arguments = process.cmdline()
-    module = arguments[2:3] if arguments[1:2] == ["-m"] else []
-    script = module or [os.path.basename(it) for it in arguments[1:] if it.endswith(".py") and "=" not in it][:1]
-    session = [] if sys.platform == "win32" else [os.getsid(process.pid)]
-    lineage = (process.pid, *(parent.pid for parent in process.parents()), *session)
+    script = _script_in(process.cmdline())
+    name = f"{process.name()} {script}" if script else process.name()
+    lineage = [process.pid, *(parent.pid for parent in process.parents())]
+    if sys.platform != "win32":
+        lineage.append(os.getsid(process.pid))
     notebook = None
     with suppress(psutil.AccessDenied):
         notebook = os.path.basename(process.environ().get("JPY_SESSION_NAME", "")) or None
-    return Identity(" ".join([process.name(), *script]), lineage=lineage, notebook=notebook)
+    return Identity(name, lineage=tuple(lineage), notebook=notebook)
+
+
+def _may_be_gpu_process(pid: int) -> bool:
+    if maps := read_text(f"/proc/{pid}/maps"):
+        return bool(_DRIVER.search(maps))
+    # Another user's map is closed to us, but outside a container the PID can only be that process.
+    return os.stat("/proc/self/ns/pid").st_ino == _FIRST_PID_NAMESPACE
+
+
+def _script_in(arguments: list[str]) -> str | None:
+    """The script or module says which job it is. Other arguments can hold secrets."""
+    if len(arguments) > 2 and arguments[1] == "-m":
+        return arguments[2]
+    scripts = (argument for argument in arguments[1:] if argument.endswith(".py") and "=" not in argument)
+    return next(map(os.path.basename, scripts), None)

@@ -3,7 +3,7 @@ import { JupyterFrontEnd } from '@jupyterlab/application';
 import { Dialog, ISessionContext, Notification, showDialog, showErrorMessage } from '@jupyterlab/apputils';
 import { Widget } from '@lumino/widgets';
 
-import { Holder, request, Shown } from './api';
+import { Holder, HtmlResult, request } from './api';
 
 export async function shutDown(app: JupyterFrontEnd, holder: Holder): Promise<void> {
   const { button } = await showDialog({
@@ -35,16 +35,16 @@ export async function checkNotebook(app: JupyterFrontEnd): Promise<void> {
   }
 }
 
-async function post(app: JupyterFrontEnd, path: string, progress: string): Promise<Shown> {
+async function post(app: JupyterFrontEnd, path: string, progress: string): Promise<HtmlResult> {
   const notification = Notification.emit(progress, 'in-progress', { autoClose: false });
   try {
-    return await request<Shown>(app.serviceManager.serverSettings, path, 'POST');
+    return await request<HtmlResult>(app.serviceManager.serverSettings, path, 'POST');
   } finally {
     Notification.dismiss(notification);
   }
 }
 
-async function show(title: string, { html }: Shown, more: Dialog.IButton[]): Promise<boolean> {
+async function show(title: string, { html }: HtmlResult, more: Dialog.IButton[]): Promise<boolean> {
   const body = new Widget();
   body.node.innerHTML = html; // the server's own template, which escapes every value
   const { button } = await showDialog({

@@ -57,7 +57,7 @@ export interface History {
   devices: Record<string, { memory_used: Series; utilization: Series }>;
 }
 
-export interface Shown {
+export interface HtmlResult {
   html: string;
   can_save?: boolean;
 }
@@ -82,5 +82,7 @@ export function explain(error: unknown): string {
   if (status === 404) {
     return "ipygpu's server extension is not running. Restart the Jupyter server.";
   }
-  return status === 403 ? 'You may not read these figures.' : 'The Jupyter server does not answer. Trying again.';
+  return status === 403
+    ? 'You do not have permission to read GPU usage on this Jupyter server.'
+    : 'The Jupyter server does not answer. Trying again.';
 }

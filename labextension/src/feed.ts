@@ -20,7 +20,7 @@ export class Feed extends VDomModel {
   sample: Sample | null = null;
   history: History | null = null;
   /** Why the sample can't be renewed. */
-  trouble: string | null = null;
+  error: string | null = null;
   historySeconds = 600;
   isOpen = false;
   hasStatusBar = false;
@@ -35,7 +35,7 @@ export class Feed extends VDomModel {
   }
 
   get isOld(): boolean {
-    return this.trouble !== null || this.sample?.fresh === false;
+    return this.error !== null || this.sample?.fresh === false;
   }
 
   /** Poll now, and from then on as the present state asks. */
@@ -61,14 +61,14 @@ export class Feed extends VDomModel {
       if (round !== this.round) {
         return; // a later request has overtaken this one
       }
-      [this.sample, this.trouble] = [sample, null];
+      [this.sample, this.error] = [sample, null];
       if (!sample.fresh && sample.status !== 'stalled') {
         seconds = Math.min(seconds, STALE_SECONDS); // a new one is on its way
       } else if (this.isOpen && sample.age < seconds) {
         seconds += SAMPLING_SECONDS - sample.age; // just after the next sample is taken
       }
-    } catch (error) {
-      this.trouble = explain(error);
+    } catch (failure) {
+      this.error = explain(failure);
       seconds = this.isOpen ? Math.min(RETRY_SECONDS, 2 * seconds) : seconds;
     }
     this.stateChanged.emit();

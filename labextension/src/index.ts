@@ -19,11 +19,11 @@ const icon = new LabIcon({
     fill-rule="evenodd" d="M1 3h3v2h19v13h-6v2H8v-2H4v4H2V5H1zm15.5 4.5a4 4 0 1 0 .01 0zm0 2.5a1.5 1.5 0 1 1-.01 0zM6 8v2h4V8zm0 5v2h4v-2z"/></svg>`
 });
 
-function reporting(work: Promise<unknown>): void {
+function showErrors(work: Promise<unknown>): void {
   work.catch((error: Error) => showErrorMessage('ipygpu', error.message));
 }
 
-async function follow(registry: ISettingRegistry | null, feed: Feed): Promise<void> {
+async function followSettings(registry: ISettingRegistry | null, feed: Feed): Promise<void> {
   const settings = await registry?.load(ID).catch(() => null);
   const apply = () => {
     feed.settings = { ...feed.settings, ...(settings?.composite as Partial<Settings> | undefined) };
@@ -46,11 +46,11 @@ const plugin: JupyterFrontEndPlugin<void> = {
     restorer: ILayoutRestorer | null
   ) {
     const feed = new Feed(app.serviceManager.serverSettings);
-    const check = () => reporting(checkNotebook(app));
+    const check = () => showErrors(checkNotebook(app));
     const sidebar = new Sidebar(feed, {
       check,
-      open: path => reporting(app.commands.execute('docmanager:open', { path })),
-      shutDown: holder => reporting(shutDown(app, holder))
+      open: path => showErrors(app.commands.execute('docmanager:open', { path })),
+      shutDown: holder => showErrors(shutDown(app, holder))
     });
     const show = () => app.shell.activateById(sidebar.id);
     Object.assign(sidebar.title, { icon, caption: 'GPU Memory' });
@@ -65,7 +65,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
     for (const command of [CHECK, SHOW]) {
       palette?.addItem({ command, category: 'GPU' });
     }
-    void follow(registry, feed);
+    void followSettings(registry, feed);
   }
 };
 

@@ -48,9 +48,9 @@ export class Sidebar extends VDomRenderer<Feed> {
   }
 
   render(): React.ReactElement {
-    const { sample, history, trouble, isOld, historySeconds } = this.model;
+    const { sample, history, error, isOld, historySeconds } = this.model;
     this.assignColours(sample?.devices.flatMap(device => device.holders) ?? []);
-    const notice = trouble ?? sample?.reason;
+    const notice = error ?? sample?.reason;
     return (
       <>
         <div className="ipygpu-row ipygpu-top">
@@ -71,8 +71,10 @@ export class Sidebar extends VDomRenderer<Feed> {
           {sample?.simulated && <div className="ipygpu-notice">Simulated: this GPU and its readings are made up.</div>}
           {notice && <div className="ipygpu-notice">{notice}</div>}
         </div>
-        <div className={`ipygpu-grid ${isOld ? 'ipygpu-old' : ''}`}>{sample?.devices.map(it => this.device(it))}</div>
-        <div className={trouble ? 'ipygpu-old' : ''}>{sample && this.host(sample.host)}</div>
+        <div className={`ipygpu-grid ${isOld ? 'ipygpu-old' : ''}`}>
+          {sample?.devices.map(device => this.device(device))}
+        </div>
+        <div className={error ? 'ipygpu-old' : ''}>{sample && this.host(sample.host)}</div>
         {history && (
           <div className="ipygpu-quiet ipygpu-legend">
             Charts: memory (filled) and time busy (dashed) over the last {duration(span(history))}
@@ -90,7 +92,7 @@ export class Sidebar extends VDomRenderer<Feed> {
   private assignColours(holders: Holder[]): void {
     const keys = new Set(holders.filter(holder => !GREYS[holder.kind]).map(keyOf));
     this.colours = new Map([...this.colours].filter(([key]) => keys.has(key)));
-    for (const key of [...keys].filter(it => !this.colours.has(it))) {
+    for (const key of [...keys].filter(candidate => !this.colours.has(candidate))) {
       const taken = new Set(this.colours.values());
       const free = COLOURS.findIndex((_, index) => !taken.has(index));
       this.colours.set(key, free < 0 ? this.colours.size % COLOURS.length : free);

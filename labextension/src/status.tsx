@@ -14,7 +14,7 @@ export class StatusItem extends VDomRenderer<Feed> {
   }
 
   render(): React.ReactElement | null {
-    const { sample, settings, isOld, trouble } = this.model;
+    const { sample, settings, isOld, error } = this.model;
     if (!settings.showStatusBar || !sample || ['no-gpu', 'starting'].includes(sample.status)) {
       return null;
     }
@@ -22,13 +22,17 @@ export class StatusItem extends VDomRenderer<Feed> {
     const name = `${sample.simulated ? 'Simulated ' : ''}GPU`;
     const isFull = !!fullest && !isOld && percent(fullest) >= settings.warnAbove;
     let text = `${name} ${sample.status === 'asleep' ? 'asleep' : 'unavailable'}`;
-    if (fullest && !fullest.error && !trouble && sample.status !== 'stalled') {
+    if (fullest && !fullest.error && !error && sample.status !== 'stalled') {
       text = `${isFull ? '⚠ ' : ''}${name}${sample.devices.length > 1 ? ` ${fullest.index}` : ''}: ${amount(fullest)}`;
     }
     return (
       <button
         className={`ipygpu-status ${isFull ? 'ipygpu-full' : ''} ${isOld ? 'ipygpu-old' : ''}`}
-        title={trouble ?? sample.reason ?? (isOld ? 'An old reading. A new one is on its way.' : 'Show who holds it')}
+        title={
+          error ??
+          sample.reason ??
+          (isOld ? 'This reading is old. A new one is on its way.' : 'Show who holds the GPU memory')
+        }
         onClick={this.onClick}
       >
         {text}

@@ -204,8 +204,9 @@ def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, ui, theme):
     ui.visit()
     ui.open_sidebar()
     ui.sidebar.get_by_label("History shown").select_option("120")
-    for second in range(30 * ui.keeps_pictures):  # something for the chart to show
-        scenario.set(f"{common};{hold(min(9200, 200 + 900 * second))};util={93 - 60 * (second % 9 == 7)}")
+    for second in range(30 if ui.keeps_pictures else 0):  # something for the chart to show
+        utilization = 33 if second % 9 == 7 else 93
+        scenario.set(f"{common};{hold(min(9200, 200 + 900 * second))};util={utilization}")
         page.wait_for_timeout(1000)
     resize(440)
     legend = ui.sidebar.locator(".ipygpu-legend").bounding_box()
@@ -222,5 +223,5 @@ def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, ui, theme):
         expect(ui.sidebar).to_contain_text("desktop" if count == 1 else re.compile("nearly full.*slowed by heat"))
         for width in (300, 780):
             resize(width)
-            assert ui.sidebar.evaluate("it => it.scrollWidth <= it.clientWidth")
+            assert ui.sidebar.evaluate("sidebar => sidebar.scrollWidth <= sidebar.clientWidth")
             ui.keep(f"sidebar-{count}-{width}-{theme}")

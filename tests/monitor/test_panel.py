@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.servers import Scenario, Server, until
 
-THREADS = "[it.name for it in __import__('threading').enumerate() if it.name.startswith('ipygpu')]"
+THREADS = "sorted(thread.name for thread in __import__('threading').enumerate() if thread.name.startswith('ipygpu'))"
+WHILE_WATCHING = ["ipygpu-nvml", "ipygpu-sampler"]
 
 
 @pytest.fixture
@@ -22,16 +23,17 @@ def start(lab):
 
 
 @pytest.mark.parametrize("flag", ["--widget", "--no-widget"])
-def test_fifty_runs_leave_one_thread(start, flag):
+def test_fifty_runs_leave_no_more_threads_or_widgets_than_one(start, flag):
     kernel, channels = start(CUDA_VISIBLE_DEVICES="0"), "len(get_ipython().kernel.comm_manager.comms)"
     kernel.run(f"%gpuwatch {flag}")
     after_one = kernel.value(channels)
     for index in range(49):
-        ended = kernel.run(f"%gpuwatch {flag} {'--demo' * (index % 10 == 3)}").of("update_display_data")
+        demo = "--demo" if index % 10 == 3 else ""
+        ended = kernel.run(f"%gpuwatch {flag} {demo}").of("update_display_data")
     assert "Stopped: a newer panel has taken over." in str(ended)
     until(lambda: kernel.value("ipygpu.watch().to_dict()['devices'][0]['visible']"))
-    assert kernel.value(f"[{THREADS}, Out, {channels}]") == [["ipygpu-sampler"], {}, after_one]
-    assert not [it.path for it in psutil.Process(kernel.pid).memory_maps() if "libcuda" in it.path]
+    assert kernel.value(f"[{THREADS}, Out, {channels}]") == [WHILE_WATCHING, {}, after_one]
+    assert not [mapping.path for mapping in psutil.Process(kernel.pid).memory_maps() if "libcuda" in mapping.path]
     kernel.run("%unload_ext ipygpu")
     assert kernel.value(f"[{THREADS}, {channels}]") == [[], 0]
 
@@ -44,18 +46,20 @@ def test_it_marks_the_gpus_that_this_kernel_may_use_and_counts_its_children(lab,
     )
     kernel.run("child.stdout.readline(); ctypes.CDLL('libcuda.so.1')")
     scenario.set(f"count=3;procs=self:10,{kernel.value('child.pid')}:5")
-    devices = until(
-        lambda: (it := kernel.value("ipygpu.watch().to_dict()")["devices"])[0]["visible"] is not None and it
-    )
+    until(lambda: kernel.value("ipygpu.watch().to_dict()['devices'][0]['visible']") is not None)
+    until(lambda: kernel.value("ipygpu.watch().to_dict()['devices'][0]['holders']"))
+    devices = kernel.value("ipygpu.watch().to_dict()['devices']")
     assert [device["visible"] for device in devices] == [True, False, True]
-    assert [(it["name"], it["memory_used"]) for it in devices[0]["holders"]] == [("this kernel", 15 * 2**20)]
+    assert [(holder["name"], holder["memory_used"]) for holder in devices[0]["holders"]] == [
+        ("this kernel", 15 * 2**20)
+    ]
 
 
 def test_sampling_goes_on_while_cuda_is_slow_to_say_which_are_visible_and_it_is_asked_again(lab, start):
     scenario, kernel = Scenario(lab, "count=2;cuinit=999"), start(CUDA_VISIBLE_DEVICES="1")
 
     def devices(reading):
-        return [it[reading] for it in kernel.value("ipygpu.watch().to_dict()['devices']")]
+        return [device[reading] for device in kernel.value("ipygpu.watch().to_dict()['devices']")]
 
     def lasting_children():
         children = psutil.Process(kernel.pid).children()
@@ -63,7 +67,7 @@ def test_sampling_goes_on_while_cuda_is_slow_to_say_which_are_visible_and_it_is_
         return [child for child in children if child.is_running()]
 
     assert devices("visible") == [None, None]
-    until(lambda: kernel.value(THREADS) == ["ipygpu-sampler"])
+    until(lambda: kernel.value(THREADS) == WHILE_WATCHING)
     assert devices("visible") == [None, None]  # a failure does not mean that they are hidden
 
     scenario.set("count=2;cuinit_ms=600000")
@@ -114,10 +118,10 @@ def test_the_history_and_its_figure_mark_the_cells(start):
     readings = kernel.value("panel.to_dict()")
     assert set(readings["history"]["devices"][readings["devices"][0]["uuid"]]["memory_used"]) == {2**31}
     assert [cell["cell"] for cell in readings["cells"]] == [number - 1, number, None]
-    shown = next(it for it in kernel.run("panel.figure()").displays if "application/vnd.plotly.v1+json" in it)
+    shown = next(data for data in kernel.run("panel.figure()").displays if "application/vnd.plotly.v1+json" in data)
     figure = shown["application/vnd.plotly.v1+json"]
     assert set(figure["data"][0]["y"]) == {2.0}
-    assert f"[{number}]" in [it["text"] for it in figure["layout"]["annotations"]]
+    assert f"[{number}]" in [label["text"] for label in figure["layout"]["annotations"]]
     assert "image/svg+xml" in shown["text/html"]
 
 
@@ -127,7 +131,7 @@ def test_with_a_broken_driver_it_shows_the_host_and_the_reason_and_never_the_dem
         assert "needs a reboot" in shown
         assert "Host RAM" in shown
         assert "imulated" not in shown
-    demo = next(it["data"] for it in kernel.run("%gpuwatch --demo").of("display_data"))
+    demo = next(message["data"] for message in kernel.run("%gpuwatch --demo").of("display_data"))
     assert all("simulated" in demo[kind].lower() for kind in ("text/html", "text/plain"))
     assert kernel.value("ipygpu.watch(demo=True).to_dict()['simulated']") is True
 
@@ -150,7 +154,7 @@ def test_a_forked_worker_is_unharmed(start):
     kernel = start()
     kernel.run("%gpuwatch\nimport multiprocessing")
     kernel.run("with multiprocessing.get_context('fork').Pool(2) as pool: result = pool.map(abs, [-1, -2])")
-    assert kernel.value(f"[result, {THREADS}]") == [[1, 2], ["ipygpu-sampler"]]
+    assert kernel.value(f"[result, {THREADS}]") == [[1, 2], WHILE_WATCHING]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from ipygpu.monitor.history import DAY, HOUR, History
+from ipygpu.monitor.host import HostMeter
 from ipygpu.monitor.samples import Sample
-from ipygpu.monitor.sources import HostMeter
 from ipygpu.nvidia.nvml import Gpu
 from tests.support import layouts
 
@@ -33,20 +33,23 @@ def read(lab):
 
 
 def held(device):
-    return [(it["kind"], it["name"], it["memory_used"] and it["memory_used"] // MIB) for it in device["holders"]]
+    return [
+        (holder["kind"], holder["name"], holder["memory_used"] and holder["memory_used"] // MIB)
+        for holder in device["holders"]
+    ]
 
 
 @pytest.mark.parametrize(("version", "used"), [("580.65.06", 1000), ("470.82", 1300)])
 def test_the_drivers_own_reserve_is_left_out_where_it_can_be(read, version, used):
     (device,) = read(f"used_mib=1000;reserved_mib=300;driver={version};util=7;throttle=37;power_mw=61500")["devices"]
     assert (device["memory_used"] // MIB, device["memory_total"] // MIB) == (used, 16384)
-    assert [device[it] for it in ("utilization", "temperature", "power", "power_limit")] == [7, 35, 61.5, 250]
+    assert [device[key] for key in ("utilization", "temperature", "power", "power_limit")] == [7, 35, 61.5, 250]
     assert device["throttled_by"] == ["power limit", "heat"]
 
 
 def test_any_field_can_fail(read):
     (device,) = read("notsupported=util,temp,uuid,procs,power_mw,limit_mw,throttle;bad_name=1;used_mib=5")["devices"]
-    assert [device[it] for it in ("utilization", "temperature", "power", "power_limit")] == [None] * 4
+    assert [device[key] for key in ("utilization", "temperature", "power", "power_limit")] == [None] * 4
     assert (device["name"], device["memory_used"], device["error"]) == ("NVIDIA GPU", 5 * MIB, None)
 
 
@@ -106,7 +109,7 @@ def test_another_users_process_shows_no_arguments(lab, read):
 
 def test_mig_instances_are_the_devices(read):
     devices = read("count=2;gpu1.mig=2;mig1.used_mib=700;mig1.procs=4194001:600;util=50")["devices"]
-    assert [(it["index"], it["utilization"], it["temperature"]) for it in devices] == [
+    assert [(device["index"], device["utilization"], device["temperature"]) for device in devices] == [
         ("0", 50, 35),
         ("1.0", None, 35),
         ("1.1", None, 35),
@@ -115,7 +118,10 @@ def test_mig_instances_are_the_devices(read):
 
 
 def test_one_lost_gpu_leaves_the_others(read):
-    assert [it["error"] for it in read("count=2;gpu0.error=15")["devices"]] == ["The GPU has fallen off the bus.", None]
+    assert [device["error"] for device in read("count=2;gpu0.error=15")["devices"]] == [
+        "The GPU has fallen off the bus.",
+        None,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +157,7 @@ nvmlDeviceGetName = lambda handle: b"Old"
         ("suspended", "vfio-pci", False, "ok"),
     ],
 )
-def test_a_glance_does_not_wake_a_suspended_gpu(lab, read, state, module, may_wake, status):
+def test_a_passive_sample_does_not_wake_a_suspended_gpu(lab, read, state, module, may_wake, status):
     card = lab.root / "sys/bus/pci/devices/0000:01:00.0"
     for name, text in {"class": "0x030200", "vendor": "0x10de", "power/runtime_status": state}.items():
         layouts.write(card / name, text + "\n")
@@ -186,7 +192,7 @@ def test_history_is_bounded_and_keeps_peaks():
     history, end = History(), 2 * DAY
     spikes = {end - 20 * HOUR + 7: 900, end - 100: 500}
     for time in [*range(0, end - 2 * HOUR, 20), *range(end - 2 * HOUR, end)]:
-        for moment in (time, *(it for it in spikes if time < it < time + 20 < end - 2 * HOUR)):
+        for moment in (time, *(spike for spike in spikes if time < spike < time + 20 < end - 2 * HOUR)):
             history.add(Sample(moment, "ok", gpus=(Gpu("0", "a", "GPU", spikes.get(moment, 1)),)))
     whole, pooled = history.to_dict(), history.to_dict(end - 600, 60)
     assert whole["times"][-HOUR:] == list(range(end - HOUR, end))

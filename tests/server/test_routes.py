@@ -27,6 +27,11 @@ class Elsewhere(LocalProvisioner):
 """
 
 
+def first_device(server, condition):
+    """The first GPU, from the first sample in which it meets the condition."""
+    return until(lambda: next(filter(condition, server.sample()["devices"][:1]), None))
+
+
 def test_the_committed_bundle_was_built_from_these_sources():
     assert sources.RECORD.read_text().strip() == sources.digest(), "run: python3 dev.py npm run build"
 
@@ -49,7 +54,7 @@ def test_nothing_is_sampled_until_asked_and_polling_is_not_activity(lab):
 @pytest.mark.parametrize(
     ("allowed", "read", "execute"), [((), 403, 403), (("read", "write"), 200, 403), (("read", "execute"), 200, 404)]
 )
-def test_routes_need_a_token_and_the_authorizers_leave(lab, allowed, read, execute):
+def test_routes_need_a_token_and_the_authorizers_permission(lab, allowed, read, execute):
     layouts.write(lab.home / ".jupyter/jupyter_server_config.py", AUTHORIZER.format(allowed=allowed))
     server = Server(lab)
     routes = [
@@ -80,12 +85,11 @@ def test_a_wrapped_kernel_and_its_orphaned_child_count_with_the_notebook(lab):
     scenario, server = Scenario(lab), Server(lab)
     session, client, pid = server.holder("deep/train.ipynb", "wrapped")
     orphan = f"int(subprocess.getoutput(sys.executable + ' {worker} >/dev/null 2>&1 & echo $!'))"
-    child = client.execute("", user_expressions={"it": orphan}, reply=True)["content"]["user_expressions"]["it"][
-        "data"
-    ]["text/plain"]
+    reply = client.execute("", user_expressions={"pid": orphan}, reply=True)["content"]
+    child = reply["user_expressions"]["pid"]["data"]["text/plain"]
     scenario.set(f"procs={pid}:10,{child}:5,4194001:1")
-    device = until(lambda: (it := server.sample()["devices"]) and len(it[0]["holders"]) == 2 and it[0])
-    assert [it["notebook"] for it in device["processes"]] == ["deep/train.ipynb", "deep/train.ipynb", None]
+    device = first_device(server, lambda device: len(device["holders"]) == 2)
+    assert [process["notebook"] for process in device["processes"]] == ["deep/train.ipynb", "deep/train.ipynb", None]
     assert (device["holders"][0]["kernel_id"], device["holders"][0]["memory_used"]) == (
         session["kernel"]["id"],
         15 * 2**20,
@@ -115,7 +119,7 @@ def test_a_kernel_on_another_machine_is_not_taken_for_a_process_here(lab):
         status, answer = server.request(f"ipygpu/api/kernels/{kernel}/check", "POST")
         assert (status, "run %gpucheck in it instead" in answer["message"]) == (409, True)
     (device,) = until(lambda: server.sample()["devices"])
-    assert [(it["kind"], it["kernel_id"]) for it in device["holders"]] == [("process", None)]
+    assert [(holder["kind"], holder["kernel_id"]) for holder in device["holders"]] == [("process", None)]
 
 
 def test_busy_time_runs_from_the_start_of_the_cell_whatever_it_prints_and_whenever_we_look(lab):
@@ -125,9 +129,7 @@ def test_busy_time_runs_from_the_start_of_the_cell_whatever_it_prints_and_whenev
     route = f"api/kernels/{session['kernel']['id']}"
 
     def holder_when(state):
-        return until(
-            lambda: (it := server.sample()["devices"]) and (it := it[0]["holders"][0])["state"] == state and it
-        )
+        return first_device(server, lambda device: device["holders"][0]["state"] == state)["holders"][0]
 
     until(lambda: server.request(route)[1]["execution_state"] == "idle")
     began = time.time()
@@ -143,19 +145,19 @@ def test_busy_time_runs_from_the_start_of_the_cell_whatever_it_prints_and_whenev
 def test_a_hung_driver_leaves_the_server_answering_and_an_old_sample_says_that_it_is(lab):
     scenario, server = Scenario(lab), Server(lab)
 
-    def glance():
+    def passive_sample():
         return server.request("ipygpu/api/sample?passive=1")[1]
 
     scenario.set("hang=shutdown")
-    first = until(lambda: (it := glance())["fresh"] and it)
-    old = until(lambda: not (it := glance())["fresh"] and it)
+    first = until(lambda: (sample := passive_sample())["fresh"] and sample)
+    old = until(lambda: not (sample := passive_sample())["fresh"] and sample)
     assert (old["time"], old["devices"]) == (first["time"], first["devices"])
-    until(lambda: glance()["status"] == "stalled")
+    until(lambda: passive_sample()["status"] == "stalled")
     scenario.set("")
     until(lambda: server.sample()["fresh"])
 
     scenario.set("hang=1")
-    stalled = until(lambda: (it := server.sample())["status"] == "stalled" and it)
+    stalled = until(lambda: (sample := server.sample())["status"] == "stalled" and sample)
     assert stalled["host"]["memory_total"]
     assert not stalled["fresh"]
     assert server.request("api/kernels") == (200, [])

@@ -13,7 +13,10 @@ ASKER = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
-const char *where(const char *name) { struct link_map *it = dlopen(name, RTLD_NOW); return it ? it->l_name : ""; }
+const char *where(const char *name) {
+    struct link_map *library = dlopen(name, RTLD_NOW);
+    return library ? library->l_name : "";
+}
 """
 JUDGE = """
 import ctypes, sys

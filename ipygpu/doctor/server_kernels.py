@@ -17,6 +17,8 @@ from ipygpu.errors import IpygpuError
 from ipygpu.system.children import Children
 from ipygpu.system.pythons import is_python
 
+_IPYKERNEL = re.compile(r"\bipykernel(_launcher)?\b")
+
 
 def _runs_ipykernel(argv: list[str]) -> bool:
     """Goes by what the interpreter itself runs. A wrapper such as `conda run` names ipykernel only after that."""
@@ -24,26 +26,27 @@ def _runs_ipykernel(argv: list[str]) -> bool:
     for argument in arguments:
         if argument in ("-W", "-X"):
             next(arguments, None)
-        elif argument in ("-c", "-m") or argument.startswith("-m") or not argument.startswith("-"):
-            program = next(arguments, "") if argument in ("-c", "-m") else os.path.basename(argument.removeprefix("-m"))
-            return bool(re.search(r"\bipykernel(_launcher)?\b", program))
+        elif argument in ("-c", "-m"):
+            return bool(_IPYKERNEL.search(next(arguments, "")))
+        elif argument.startswith("-m") or not argument.startswith("-"):
+            return bool(_IPYKERNEL.search(os.path.basename(argument.removeprefix("-m"))))
     return False
 
 
 def _subject(pid: int | None) -> subjects.Subject:
     """The process that the server started may be a wrapper. A kernel's forks, which look like it, come after it."""
-    family = []
+    candidates = []
     with suppress(psutil.Error):
-        family = [psutil.Process(pid)] if pid else []
-    for process in family:
+        candidates = [psutil.Process(pid)] if pid else []
+    for process in candidates:
         with suppress(psutil.Error):
             if is_python(process.exe()) and _runs_ipykernel(process.cmdline()):
                 return subjects.from_pid(process.pid)
         with suppress(psutil.Error):
-            family += process.children()
+            candidates += process.children()
     raise IpygpuError(
-        "No ipykernel process on the server's machine belongs to this kernel. "
-        "If it is a Python kernel that runs elsewhere, run %gpucheck in it instead."
+        "This kernel can't be checked from here, because it is not a Python kernel on the Jupyter server's machine. "
+        "If it is a Python kernel on another machine, run %gpucheck in it instead."
     )
 
 
