@@ -33,5 +33,5 @@ def set_variable(framework: str, setting: Setting) -> Fix:
     if setting.was_missed:
         reason = f"You made the setting below too late, after {title} had started."
     else:
-        reason = f"It is too late for the setting below, because {title} has started."
+        reason = f"The setting below prevents this, but {title} has started, so it is too late to set it here."
     return Fix(f"{reason} Restart the kernel, and put this in the first cell, before the imports:", (command,))

@@ -5,7 +5,7 @@
 import pytest
 
 from ipygpu.gpumem.oom.causes import find_cause
-from ipygpu.gpumem.oom.errors import read_message
+from ipygpu.gpumem.oom.errors import read_error, read_message
 from tests.gpumem.staged import GROWTH, NO_PREALLOCATION, NOTEBOOK, OURS, STRANGER, gib, gpu, holder, pool, state
 
 
@@ -187,6 +187,16 @@ def test_another_librarys_error_is_not_put_down_to_a_framework(text, package, ti
 )
 def test_shared_words_go_only_to_a_running_framework_that_uses_them(text, running, framework):
     assert diagnose(text, state(gpu({OURS: 15.9}), pools=[pool(running, 15, reserved=15)])).framework == framework
+
+
+@pytest.mark.parametrize(
+    ("module", "framework"), [("jax._src.dispatch", "jax"), ("keras.src.ops", None), ("my_model", None)]
+)
+def test_a_built_in_error_goes_to_the_framework_whose_code_raised_it(module, framework):
+    with pytest.raises(ValueError, match="RESOURCE_EXHAUSTED") as caught:
+        exec(f"raise ValueError({XLA!r})", {"__name__": module})
+    failure = read_error(caught.value)
+    assert (failure.framework, failure.suspects) == (framework, () if framework else ("tensorflow", "jax"))
 
 
 def test_the_other_notebook_is_named():

@@ -51,9 +51,8 @@ class TensorFlowMemory(Memory):
 
     def defragmentation(self, failure: Failure) -> Setting | None:
         variable, value = "TF_GPU_ALLOCATOR", "cuda_malloc_async"
-        return (
-            None if value_in_force("tensorflow", variable) == value else advised_setting("tensorflow", variable, value)
-        )
+        is_in_force = value_in_force("tensorflow", variable) == value
+        return None if is_in_force else advised_setting("tensorflow", variable, value)
 
     def higher_limit(self) -> str:
         return "Restart the kernel, and raise memory_limit in tf.config.set_logical_device_configuration."

@@ -21,11 +21,11 @@ class OutOfMemoryNote(NamedTuple):
 
 
 def explain(error: BaseException, shell: InteractiveShell | None) -> OutOfMemoryNote | None:
+    # Any import could set off a garbage collection, which would destroy the evidence of earlier tracebacks.
+    failed_cells = list(session.current().failed_cells)
     failure = read_error(error)
     if failure is None:
         return None
-    # The imports could set off a garbage collection, which would destroy the evidence of earlier tracebacks.
-    failed_cells = list(session.current().failed_cells)
     from ipygpu.display.page import Mark, Page
     from ipygpu.gpumem.oom.causes import find_cause
     from ipygpu.gpumem.state import gather_state

@@ -95,8 +95,9 @@ def scan_tensors(
     """`assigning_cells` says where each variable was last assigned."""
     if not (isinstance(budget, int | float) and 0 < budget < math.inf):
         raise IpygpuError("The budget must be a number of seconds above zero.")
+    graph = ReferenceGraph(stop_at=namespaces(shell))
     deadline = time.perf_counter() + _SEARCH_SHARE * budget
-    graph, roots = ReferenceGraph(stop_at=namespaces(shell)), find_roots(shell)
+    roots = find_roots(shell)
     was_collecting = gc.isenabled()
     gc.disable()  # one full collection can take the whole budget, and runs the user's finalisers
     try:
