@@ -32,7 +32,6 @@ class ExtensionListener:
                 self._show_note(error)
 
     def _show_note(self, error: Exception) -> None:
-        from ipygpu.display import screen
         from ipygpu.doctor import error_notes
         from ipygpu.gpumem.oom import note as out_of_memory
 
@@ -45,4 +44,6 @@ class ExtensionListener:
         else:
             page = memory_note.page
         if page:
+            from ipygpu.display import screen  # most errors get no note
+
             screen.current().show(page)

@@ -295,7 +295,14 @@ def test_an_ordinary_error_imports_only_what_reads_its_message(lab, make_env):
     assert kernel.run("raise ValueError('no')", ok=False).displays == []
     loaded = kernel.value("[name for name in list(__import__('sys').modules) if name.startswith('ipygpu')]")
     assert "ipygpu.gpumem.oom.errors" in loaded
-    heavy = ("ipygpu.facts", "ipygpu.doctor.diagnosis", "ipygpu.doctor.rules", "ipygpu.gpumem.tensors", "ipygpu.nvidia")
+    heavy = (
+        "ipygpu.facts",
+        "ipygpu.doctor.diagnosis",
+        "ipygpu.doctor.rules",
+        "ipygpu.gpumem.tensors",
+        "ipygpu.nvidia",
+        "ipygpu.display",
+    )
     assert [name for name in loaded if name.startswith(heavy)] == []
 
 
