@@ -55,7 +55,7 @@ def sample():
     try:
         return source.read(may_wake=True)
     finally:
-        source.rest()
+        source.release()
 
 
 def why_no_gpu():
