@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import psutil
 
+from ipygpu.frameworks.base.variables import LOADER_VARIABLES
 from ipygpu.nvidia import probe
-from ipygpu.nvidia.catalog import LOADER_VARIABLES
 from ipygpu.system.children import Children
 from ipygpu.system.files import read_text
 from ipygpu.system.tasks import spawn
