@@ -11,7 +11,7 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     container:
       # Debian, because Ubuntu's chromium is a snap. Some tests mount a folder in a namespace of their own.
       image: python:3.11-bookworm
