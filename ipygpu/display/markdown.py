@@ -6,7 +6,7 @@ import getpass
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_display, map_text
@@ -14,16 +14,18 @@ from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_d
 # These identify nobody, and are words that a report uses.
 _COMMON_NAMES = {
     *("root", "user", "home", "localhost", "server", "kernel", "notebook", "jupyter", "python", "conda"),
-    *("gpu", "cuda", "nvidia", "tensorflow", "torch", "pytorch", "jax"),
+    *("gpu", "cuda", "nvidia"),
 }
 
 
-def render(page: Page) -> str:
-    page = for_display(map_text(page, redactor()))
+def render(page: Page, kept_names: Iterable[str] = ()) -> str:
+    page = for_display(map_text(page, redactor(kept_names)))
     return "\n\n".join(filter(None, _blocks(page))) + "\n"
 
 
-def redactor() -> Callable[[str], str]:
+def redactor(kept_names: Iterable[str] = ()) -> Callable[[str], str]:
+    """A user or a machine that has one of `kept_names` is not redacted, because the report needs that word."""
+    kept = _COMMON_NAMES | {name.lower() for name in kept_names}
     home, host = os.path.expanduser("~"), platform.node()
     users = {os.path.basename(home), os.environ.get("JUPYTERHUB_USER", "")}
     with suppress(KeyError, OSError):  # a container's user may have no name
@@ -39,7 +41,7 @@ def redactor() -> Callable[[str], str]:
     rules += [
         (rf"(?i)(?<![^\W_]){re.escape(name)}(?![^\W_])", names[name])
         for name in sorted(names, key=len, reverse=True)
-        if name and name.lower() not in _COMMON_NAMES
+        if name and name.lower() not in kept
     ]
 
     def redact(text: str) -> str:

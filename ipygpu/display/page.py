@@ -73,12 +73,9 @@ class Page:
 def evidence_rows(finding: Finding) -> list[tuple[str, str]]:
     """(label, fact) pairs, with a repeated label left blank."""
     rows, previous = [], None
-    for line in finding.evidence:
-        label, _, fact = line.partition(": ")  # TEMPORARY, until all evidence is typed
-        if isinstance(line, Evidence):
-            label, fact = line.label, line.fact
-        rows.append(("" if label == previous else label, fact))
-        previous = label
+    for evidence in finding.evidence:
+        rows.append(("" if evidence.label == previous else evidence.label, evidence.fact))
+        previous = evidence.label
     return rows
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from ipygpu import frameworks
 from ipygpu.display.page import SYMBOLS, Mark, Page, Table
-from ipygpu.display.showable import Showable
 from ipygpu.display.words import count
 from ipygpu.doctor.checking import Gatherer
 from ipygpu.doctor.gather import kernelspecs
@@ -19,6 +18,7 @@ from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.report import SCHEMA, Report
 from ipygpu.errors import IpygpuError
 from ipygpu.findings import Verdict, verdict_of
+from ipygpu.results import Showable
 from ipygpu.system.children import Children
 from ipygpu.system.tasks import spawn
 

@@ -45,6 +45,10 @@ def title(name: str) -> str:
     return registered()[name].title if name in registered() else name
 
 
+def names_and_titles() -> set[str]:
+    return {word for framework in registered().values() for word in (framework.name, framework.title)}
+
+
 def of_package(package: str) -> Framework | None:
     """The framework that a top-level package belongs to, or is built on."""
     return next((found for found in registered().values() if package in (found.name, *found.packages)), None)

@@ -6,9 +6,9 @@ import time
 import uuid
 from typing import Any
 
-from ipygpu.display.showable import Showable
 from ipygpu.monitor import view
 from ipygpu.monitor.watcher import Watcher
+from ipygpu.results import Showable
 
 _CHART_SECONDS, _CHART_STEP = 300, 2
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ipygpu.display.page import Mark, Page
-from ipygpu.display.showable import Showable
 from ipygpu.errors import IpygpuError
 from ipygpu.findings import Finding
 from ipygpu.frameworks.base.profiler import TraceFormat
@@ -21,6 +20,7 @@ from ipygpu.profiling.traces import files, notes
 from ipygpu.profiling.views.as_json import as_json
 from ipygpu.profiling.views.page import build_page
 from ipygpu.profiling.views.summary import summarise
+from ipygpu.results import Showable
 
 if TYPE_CHECKING:
     from ipygpu.display.figures import Figure

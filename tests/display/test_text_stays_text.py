@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
+from ipygpu import frameworks
 from ipygpu.display import commands, html, markdown, text
 from ipygpu.display.page import Code, Mark, Page, Table
 from ipygpu.findings import Evidence, Finding, Fix
@@ -64,7 +65,7 @@ def test_control_characters_and_undecodable_bytes_are_shown_as_escapes(render):
 def test_a_word_of_the_report_is_not_taken_for_a_name(monkeypatch, word):
     monkeypatch.setenv("HOME", f"/workspace/{word}")
     advice = "pip install tensorflow, restart the Jupyter server, and set CUDA_HOME="
-    assert markdown.redactor()(f"{advice}/workspace/{word}/cuda") == f"{advice}~/cuda"
+    assert markdown.redactor(frameworks.names_and_titles())(f"{advice}/workspace/{word}/cuda") == f"{advice}~/cuda"
 
 
 def test_markdown_takes_out_home_user_and_host():

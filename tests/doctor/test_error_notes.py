@@ -15,7 +15,7 @@ def kernel(lab, env):
 
 def test_the_note_comes_under_an_unchanged_traceback_and_starts_no_shell(lab, kernel):
     noted = kernel.run(IMPORT_ERROR, ok=False)
-    assert [it["msg_type"] for it in noted.messages if it["msg_type"] in ("error", "display_data")] == [
+    assert [message["msg_type"] for message in noted.messages if message["msg_type"] in ("error", "display_data")] == [
         "error",
         "display_data",
     ]
@@ -26,7 +26,9 @@ def test_the_note_comes_under_an_unchanged_traceback_and_starts_no_shell(lab, ke
     kernel.run("%config GpuMagics.error_notes = False")
     plain = kernel.run(IMPORT_ERROR, ok=False)
     assert plain.displays == []
-    assert [it["traceback"][-1] for it in plain.of("error")] == [it["traceback"][-1] for it in noted.of("error")]
+    assert [error["traceback"][-1] for error in plain.of("error")] == [
+        error["traceback"][-1] for error in noted.of("error")
+    ]
 
 
 def test_a_chained_error_is_seen(kernel):

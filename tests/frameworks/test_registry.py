@@ -52,7 +52,7 @@ def test_the_features_that_it_lacks_still_work_or_say_so(kernel):
 
 def test_no_other_code_names_a_framework():
     """Sentences may mention one. A string that is the name itself could only serve as a key."""
-    names = {name for framework in frameworks.registered().values() for name in (framework.name, framework.title)}
+    names = frameworks.names_and_titles()
     own_folders = [PACKAGE / "frameworks" / name for name in frameworks.registered()]
     found = [
         f"{path.relative_to(PACKAGE)}:{node.lineno}"

@@ -192,7 +192,7 @@ def run_all():
 
 
 def redacted(value, redact=None):
-    redact = redact or markdown.redactor()
+    redact = redact or markdown.redactor(frameworks.names_and_titles())
     if isinstance(value, dict):
         return {key: redacted(item, redact) for key, item in value.items()}
     if isinstance(value, list | tuple):

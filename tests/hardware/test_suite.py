@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from ipygpu import frameworks
 from ipygpu.display.markdown import redactor
 from tests.hardware import comparisons
 from tests.support import layouts
@@ -51,7 +52,7 @@ def test_it_notices_a_difference_and_writes_one_redacted_file(lab):
     assert not any(private in text for private in (str(lab.home), "4242", "GPU-"))
     with suppress(KeyError, OSError):  # a container's user may have no name
         assert f"/{getpass.getuser()}/" not in text
-    assert redactor()(text) == text
+    assert redactor(frameworks.names_and_titles())(text) == text
     file.unlink()
     done = suite(lab, PATH=f"{wrong_smi.parent}:{path}", STANDIN=scenario)
     assert (done.returncode, "differs  sampler" in done.stdout) == (1, True)

@@ -205,7 +205,6 @@ def test_after_a_listing_it_takes_a_restart(lab, env):
     lists_the_gpu_in_the_saved_kernel(lab, kernel)
 
 
-@pytest.mark.exhaustive
 def test_a_listing_stays_empty_after_the_fault_is_repaired(lab, env, cusolver):
     kernel = lab.kernel_in(env)
     assert kernel.value(GPUS) == 0
@@ -214,7 +213,7 @@ def test_a_listing_stays_empty_after_the_fault_is_repaired(lab, env, cusolver):
     assert kernel.value(GPUS) == 0
 
 
-@pytest.mark.parametrize("repair", [pytest.param(False, marks=pytest.mark.exhaustive), True])
+@pytest.mark.parametrize("repair", [False, True])
 def test_a_wheel_installed_after_the_import_is_reached_only_by_preloading(lab, healthy, repair):
     wheel, aside = healthy.site / "nvidia/cufft", lab.root / "cufft"
     wheel.rename(aside)

@@ -11,7 +11,6 @@ from tests.truth.comparison import LISTING, MAPPED, SEARCH, SOURCE
 
 INSTALLS = "tensorflow"
 pytestmark = [pytest.mark.truth, pytest.mark.timeout(1200)]
-exhaustive = pytest.mark.exhaustive
 
 
 @pytest.fixture
@@ -49,20 +48,18 @@ class TestFromAHealthyInstall:
         _, real = comparison.run(MAPPED, "")
         assert real["gpus"] == 1
 
-    @exhaustive
     def test_with_folders_on_the_path_that_do_not_exist(self, comparison, lab):
         comparison.run(LISTING, "", LD_LIBRARY_PATH=f"/usr/local/nvidia/lib:{lab.env['LD_LIBRARY_PATH']}")
 
     @pytest.mark.parametrize(
         "library",
-        ["cudnn", *(pytest.param(name, marks=exhaustive) for name in ("cufft", "cudart", "cublasLt", "cusparse"))],
+        ["cudnn", "cufft", "cudart", "cublasLt", "cusparse"],
     )
     def test_a_library_is_not_installed(self, comparison, env, library):
         env.uninstall(f"lib{library}.so*")
         _, real = comparison.run(LISTING, "library-missing")
         assert real["gpus"] == 0
 
-    @exhaustive
     def test_curand_is_not_installed(self, comparison, env, release):
         env.uninstall("libcurand.so*")
         comparison.run(LISTING, "library-missing" if release < (2, 14) else "")
@@ -71,7 +68,6 @@ class TestFromAHealthyInstall:
         env.remove("libcufft.so*")
         comparison.run(LISTING, "library-damaged")
 
-    @exhaustive
     def test_a_file_is_cut_short(self, comparison, env):
         path = env.files("libcufft.so*")[0]
         with path.open("rb") as file:
@@ -82,24 +78,20 @@ class TestFromAHealthyInstall:
         env.rewrite(env.files("libcusolver.so*")[0], b"<html>404</html>" * 100)
         comparison.run(LISTING, "library-damaged")
 
-    @exhaustive
     def test_cudnn_is_of_another_major(self, comparison, env):
         folder = env.files("libcudnn.so*")[0].parent
         env.uninstall("libcudnn*")
         layouts.library(folder / "libcudnn.so.7")
         comparison.run(LISTING, "library-wrong-version")
 
-    @exhaustive
     def test_a_library_is_in_a_toolkit_off_the_path(self, comparison, env, lab):
         env.move("libcufft.so*", lab.root / "cuda/lib64")
         comparison.run(LISTING, "library-unreachable", CUDA_HOME=lab.root / "cuda")
 
-    @exhaustive
     def test_a_library_is_only_on_the_terminals_path(self, comparison, env, lab):
         lab.bashrc(f"export LD_LIBRARY_PATH={env.move('libcudnn*', lab.root / 'cudnn')}")
         comparison.run(LISTING, "path-not-inherited")
 
-    @exhaustive
     def test_the_driver_is_only_on_the_terminals_path(self, comparison, env, lab):
         lab.bashrc(f"export LD_LIBRARY_PATH={lab.driver}")
         comparison.run(LISTING, "path-not-inherited", LD_LIBRARY_PATH=":".join(map(str, env.library_folders)))
@@ -115,7 +107,6 @@ class TestFromAHealthyInstall:
         expected = "library-shadowed" if env.files("libnvJitLink.so.12") else ""
         comparison.run(LISTING, expected, LD_LIBRARY_PATH=f"{lab.root / 'old'}:{lab.env['LD_LIBRARY_PATH']}")
 
-    @exhaustive
     def test_cupti_is_in_the_toolkits_extras(self, comparison, env, lab, release):
         env.move("libcupti.so*", lab.root / "cuda/extras/CUPTI/lib64")
         # No wheel has the CUPTI 11.2 that 2.10 wants.
@@ -148,10 +139,10 @@ class TestFromAHealthyInstall:
         ("variables", "expected"),
         [
             ({"STANDIN": "nvmlinit=18"}, "driver-mismatch"),
-            pytest.param({"STANDIN": "cuinit=999"}, "cuda-init-failed", marks=exhaustive),
+            ({"STANDIN": "cuinit=999"}, "cuda-init-failed"),
             ({"STANDIN": "count=0"}, "no-gpu"),
             ({"CUDA_VISIBLE_DEVICES": "-1"}, "devices-hidden"),
-            pytest.param({"CUDA_VISIBLE_DEVICES": "1"}, "devices-hidden", marks=exhaustive),
+            ({"CUDA_VISIBLE_DEVICES": "1"}, "devices-hidden"),
         ],
         ids=lambda value: next(iter(value.values())) if isinstance(value, dict) else "",
     )
@@ -162,7 +153,6 @@ class TestFromAHealthyInstall:
         _, real = comparison.run(LISTING, "gpu-ignored", STANDIN="count=2;gpu1.sms=4")
         assert real["gpus"] == 1
 
-    @exhaustive
     def test_a_small_only_gpu_is_used(self, comparison):
         comparison.run(LISTING, "", STANDIN="sms=4")
 

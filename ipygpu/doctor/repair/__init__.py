@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from ipygpu.display.showable import Showable
 from ipygpu.doctor import checking
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.repair import live, saving, undoing
 from ipygpu.doctor.repair.checks import Checks
 from ipygpu.doctor.repair.result import Repair
 from ipygpu.errors import IpygpuError
+from ipygpu.results import Showable
 from ipygpu.system.children import Children
 
 

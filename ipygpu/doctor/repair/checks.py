@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ipygpu.display.page import Mark, Page
-from ipygpu.display.showable import Showable
 from ipygpu.doctor.checking import Gatherer
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.gather.subjects import Subject
@@ -14,6 +13,7 @@ from ipygpu.doctor.report import Report
 from ipygpu.doctor.rules import judge
 from ipygpu.facts import Facts
 from ipygpu.frameworks.base.fixes import AutomaticFix
+from ipygpu.results import Showable
 from ipygpu.system.children import Children
 
 MAX_ROUNDS = 5

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from ipygpu.display.page import Code, Mark, Page, Status
-from ipygpu.display.showable import Showable
 from ipygpu.doctor.report import SCHEMA, Report
+from ipygpu.results import Showable
 
 RepairStatus = Literal["repaired", "saved", "removed", "planned", "unchanged", "restart-needed"]
 

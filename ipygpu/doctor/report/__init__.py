@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ipygpu.display.page import Page
-from ipygpu.display.showable import Showable
 from ipygpu.doctor.report import summary, tables
 from ipygpu.doctor.rules import GpuState, judge
 from ipygpu.facts import Facts, serialise
 from ipygpu.findings import Finding, Verdict, verdict_of
+from ipygpu.results import Showable
 
 SCHEMA = 1
 # The findings that the table of differences is evidence for. With any other, it would only distract.

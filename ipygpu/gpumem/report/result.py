@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from ipygpu import frameworks
 from ipygpu.display.page import Mark, Page, Status, Table
-from ipygpu.display.showable import Showable
 from ipygpu.display.words import size
 from ipygpu.frameworks.base.memory import HOST
 from ipygpu.gpumem import SCHEMA
@@ -17,6 +16,7 @@ from ipygpu.gpumem.report.tables import account_table, holders_table, other_gpus
 from ipygpu.gpumem.state import MemoryState
 from ipygpu.gpumem.tensors.roots import LAST_TRACEBACK
 from ipygpu.gpumem.wording import first_few
+from ipygpu.results import Showable
 
 if TYPE_CHECKING:
     from ipygpu.gpumem.freeing import Freed, Release

@@ -8,13 +8,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ipygpu.display.page import Mark, Page, Table
-from ipygpu.display.showable import Showable
 from ipygpu.display.words import size
 from ipygpu.frameworks.base.memory import HOST
 from ipygpu.gpumem import SCHEMA
 from ipygpu.gpumem.tensors.tensor_scan import scan_tensors
 from ipygpu.gpumem.tracking.meters import Usage, UsageSampler
 from ipygpu.gpumem.tracking.wording import SAMPLED_PEAK_NOTE, device_title, meter_title, peak_text, signed_size
+from ipygpu.results import Showable
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

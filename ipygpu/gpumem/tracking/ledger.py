@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ipygpu.display.page import Mark, Page, Table
-from ipygpu.display.showable import Showable
 from ipygpu.display.words import capitalised, count, size
 from ipygpu.findings import Finding
 from ipygpu.frameworks.base.memory import HOST
@@ -15,6 +14,7 @@ from ipygpu.gpumem import SCHEMA
 from ipygpu.gpumem.tracking.entries import Entry, find_growth
 from ipygpu.gpumem.tracking.meters import Meter
 from ipygpu.gpumem.tracking.wording import SAMPLED_PEAK_NOTE, device_title, meter_title, peak_text, signed_size
+from ipygpu.results import Showable
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

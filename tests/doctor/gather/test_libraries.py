@@ -108,7 +108,7 @@ def test_slips_in_the_library_path(lab, env, variables, expected):
 def test_a_ptxas_that_xla_refuses_is_passed_over(lab, env):
     layouts.ptxas(lab.root / "bad", "12.3.103")
     report = lab.check(env, PATH=lab.root / "bad")
-    assert [it["refused"] for it in report["facts"]["installs"]["tensorflow"]["tools"]["ptxas"]] == [
+    assert [ptxas["refused"] for ptxas in report["facts"]["installs"]["tensorflow"]["tools"]["ptxas"]] == [
         True,
         False,
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipygpu import frameworks
 from ipygpu.display import text
 from ipygpu.display.page import Page
 
@@ -21,7 +22,7 @@ class Showable:
         """For a bug report: the home folder, user name and host name are taken out."""
         from ipygpu.display import markdown
 
-        return markdown.render(self._page())
+        return markdown.render(self._page(), frameworks.names_and_titles())
 
     def __repr__(self) -> str:
         return text.render(self._page())
