@@ -150,3 +150,15 @@ def test_with_no_change_to_make_it_says_whether_one_was_needed(lab, env, scenari
     assert save["summary"].startswith(f"{lead}, so ")
     if not platform:
         assert kernel.json("%gpufix --save --name mine")["notes"][-1].startswith(f"{lead}, so ")
+
+
+def test_a_failed_check_after_the_repair_does_not_hide_the_repair(lab, env):
+    """The library removes the working folder as the kernel loads it, and no check can do without that."""
+    layouts.asker(env.site, without=["cufft"])
+    kernel = lab.kernel_in(env)
+    remove = f'if (getpid() == {kernel.pid}) rmdir("{lab.work}");'
+    source = f"#include <unistd.h>\n__attribute__((constructor)) void go(void) {{ {remove} }}"
+    layouts.library(env.files("libcufft.so.11")[0], source)
+    assert "The whole repair was made, but the check after it failed" in kernel.run("%gpufix", ok=False).stream(
+        "stderr"
+    )
