@@ -44,6 +44,6 @@ class _Planning(Showable):
         return Page(Mark("pending", "Working out the repair. Nothing has been changed yet."))
 
 
-def remedies(facts: Facts) -> list[AutomaticFix]:
+def automatic_fixes(facts: Facts) -> list[AutomaticFix]:
     """The fixes that these facts call for, and that a repair can carry out."""
     return [finding.fix for finding in judge(facts).findings if isinstance(finding.fix, AutomaticFix)]

@@ -12,7 +12,7 @@ from ipygpu.doctor.gather import interpreters
 from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
 from ipygpu.doctor.launcher import Launch, activation_sources
 from ipygpu.doctor.repair import safety
-from ipygpu.doctor.repair.checks import MAX_ROUNDS, Checks, remedies
+from ipygpu.doctor.repair.checks import MAX_ROUNDS, Checks, automatic_fixes
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Facts, Target
 from ipygpu.frameworks.base.variables import LOADER_VARIABLES, TOOLKIT_VARIABLES
@@ -96,7 +96,7 @@ def _started_with(launch: Launch, scenario: Subject, checks: Checks) -> Subject:
 
 def _extended(launch: Launch, facts: Facts) -> Launch:
     """Add what is still needed. `facts` are those that `launch` leads to."""
-    fixes = remedies(facts)
+    fixes = automatic_fixes(facts)
     if python := next((fix.python for fix in fixes if fix.python), None):
         return Launch(python)
     if fixes and not launch.activate and _can_activate(facts.interpreter.prefix):

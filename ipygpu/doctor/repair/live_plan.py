@@ -11,7 +11,7 @@ from ipygpu.display.words import listing
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.launcher import changed_variables
 from ipygpu.doctor.repair import safety
-from ipygpu.doctor.repair.checks import MAX_ROUNDS, Checks, remedies
+from ipygpu.doctor.repair.checks import MAX_ROUNDS, Checks, automatic_fixes
 from ipygpu.facts import Facts
 from ipygpu.nvidia.libcuda import LIBCUDA
 from ipygpu.nvidia.libraries import NVML, stem_of, title_of
@@ -78,11 +78,11 @@ def make_plan(subject: Subject, before: Facts, checks: Checks) -> tuple[Plan, Fa
 def _extended(plan: Plan, facts: Facts, before: Facts) -> Plan:
     """Add what is still needed. `facts` are those that `plan` leads to."""
     wanted, programs, assign = list(plan.wanted), list(plan.prepend.get("PATH", ())), dict(plan.assign)
-    for remedy in remedies(facts):
-        if remedy.too_late is None:
-            wanted += remedy.libraries
-            programs += remedy.programs
-            assign |= remedy.variables
+    for fix in automatic_fixes(facts):
+        if fix.too_late is None:
+            wanted += fix.libraries
+            programs += fix.programs
+            assign |= fix.variables
     wanted = list(dict.fromkeys([*wanted, *_nvml_beside_the_driver(wanted)]))
 
     library_folders, notes = _folders_for_children(wanted, before)
