@@ -1,5 +1,6 @@
 """`%gpuwatch` in real JupyterLab."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -24,14 +25,20 @@ def test_it_updates_during_a_cell_and_looks_old_after_a_restart(lab, ui, env, ha
     scenario = Scenario(lab, "count=2;gpu0.used_mib=2048;gpu0.procs=self:1024")
     lab.register("ml", env.with_ipygpu().python, env={"CUDA_VISIBLE_DEVICES": "0"})
     ui.serve(theme="light" if has_widgets else "dark", **{} if has_widgets else server_without_widgets(lab))
-    ui.run_notebook([HOLD + "%gpuwatch", "import time; time.sleep(200)"], wait=False)
+    cells = [HOLD + "%config GpuMagics.quiet_after = 1\n%gpuwatch", "import time; time.sleep(200)"]
+    ui.run_notebook(cells, wait=False)
     panel = ui.page.locator(".ipygpu-panel")
     expect(panel).to_contain_text("this kernel1.0 GiB")
     expect(ui.page.get_by_role("button", name="Check this kernel")).to_have_count(int(has_widgets))
     scenario.set("count=2;gpu0.used_mib=9000;gpu0.procs=self:8192;gpu0.util=80")
     expect(panel).to_contain_text("this kernel8.0 GiB")
-    expect(panel).to_contain_text("hidden from this kernel")
+    expect(panel).to_contain_text(
+        re.compile("GPU 0: Stand-in GPUthis kernel may use it.*GPU 1: [^:]*hidden from", re.DOTALL)
+    )
+    ui.page.wait_for_timeout(8000)  # longer than a panel lasts without an update
     expect(panel.locator(".ipygpu-old")).to_be_hidden()
+    expect(panel.locator(".ipygpu-readings")).to_have_css("opacity", "1")
+    expect(panel).not_to_contain_text("Paused")
     ui.keep_cells(f"panel-{'widget' if has_widgets else 'html'}")
 
     (kernel,) = ui.server.request("api/kernels")[1]

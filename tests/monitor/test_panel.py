@@ -1,5 +1,7 @@
 """`%gpuwatch` and `ipygpu.watch()` in real kernels."""
 
+import base64
+import re
 import sys
 import time
 
@@ -9,6 +11,7 @@ import pytest
 from tests.support.servers import Scenario, Server, until
 
 THREADS = "sorted(thread.name for thread in __import__('threading').enumerate() if thread.name.startswith('ipygpu'))"
+PLOTLY = "application/vnd.plotly.v1+json"
 WHILE_WATCHING = ["ipygpu-nvml", "ipygpu-sampler"]
 
 
@@ -86,11 +89,26 @@ def test_it_pauses_when_idle_and_wakes_with_the_next_cell(start):
     during = kernel.run("%%capture\ntime.sleep(4)").displays
     assert len(during) >= 2
     assert "%gpucheck" in during[-1]["text/html"]
+    assert during[0]["text/plain"] != during[-1]["text/plain"]
     assert not any("Paused" in data["text/html"] for data in during)
     kernel.wait_for(lambda message: "Paused while the kernel is idle" in str(message["content"]))
     time.sleep(2.5)
     assert not kernel.has_more_to_say()
     assert "Paused" not in kernel.run("time.sleep(2)").displays[-1]["text/html"]
+
+
+def test_nvml_stays_open_between_samples_and_is_closed_during_a_pause(lab):
+    """An open NVML keeps a laptop's GPU awake."""
+    script = (
+        "import ipygpu, sys, time\n"
+        "ipygpu.watch(quiet_after=600).to_dict(); ipygpu.memory(); time.sleep(2.5)\n"
+        "print('pausing', file=sys.stderr, flush=True)\n"
+        "ipygpu.watch(quiet_after=0)\n"
+        f"while {THREADS} != ['ipygpu-sampler']: time.sleep(0.05)"
+    )
+    watching, pausing = lab.run("timeout", 30, sys.executable, "-c", script, STANDIN_TRACE=1).stderr.split("pausing")
+    assert (watching.count("nvmlInit"), watching.count("nvmlShutdown")) == (1, 0)
+    assert pausing.endswith("nvmlShutdown\n")
 
 
 def test_a_panel_that_is_started_outside_a_cell_pauses_too(start):
@@ -111,18 +129,34 @@ def test_an_idle_kernel_with_a_panel_is_culled(lab):
     assert "Culling" in server.log.read_text()
 
 
-def test_the_history_and_its_figure_mark_the_cells(start):
-    kernel = start(STANDIN="used_mib=2048")
+def test_the_history_and_its_figure_mark_the_cells(lab, start):
+    scenario, kernel = Scenario(lab, "used_mib=1024"), start()
     kernel.run("panel = ipygpu.watch()")
+    until(lambda: kernel.value("panel.to_dict()['history']['times']"))
+    scenario.set("used_mib=2048")
+    before = time.time()
     number = kernel.run("%%capture\ntime.sleep(2.5)").reply["execution_count"]
+    after = time.time()
+    until(lambda: kernel.value("panel.to_dict()['devices'][0]['memory_used']") == 2**31)
+
     readings = kernel.value("panel.to_dict()")
-    assert set(readings["history"]["devices"][readings["devices"][0]["uuid"]]["memory_used"]) == {2**31}
-    assert [cell["cell"] for cell in readings["cells"]] == [number - 1, number, None]
-    shown = next(data for data in kernel.run("panel.figure()").displays if "application/vnd.plotly.v1+json" in data)
-    figure = shown["application/vnd.plotly.v1+json"]
-    assert set(figure["data"][0]["y"]) == {2.0}
-    assert f"[{number}]" in [label["text"] for label in figure["layout"]["annotations"]]
-    assert "image/svg+xml" in shown["text/html"]
+    used = readings["history"]["devices"][readings["devices"][0]["uuid"]]["memory_used"]
+    assert (set(used), used[-1]) == ({2**30, 2**31}, 2**31)
+    *finished, running = readings["cells"]
+    assert [cell["cell"] for cell in finished] == list(range(2, len(finished) + 2))
+    assert (running["cell"], running["end"]) == (None, None)
+    (slow,) = (cell for cell in finished if cell["cell"] == number)
+    assert before <= slow["start"] <= slow["end"] - 2.5 <= after - 2.5
+
+    for _ in range(45):  # more cells than are marked
+        kernel.run("pass")
+    shown = next(data for data in kernel.run("panel.figure()").displays if PLOTLY in data)
+    figure = shown[PLOTLY]
+    assert set(figure["data"][0]["y"]) == {1.0, 2.0}
+    labels = [label["text"] for label in figure["layout"]["annotations"]]
+    assert (f"[{number}]" in labels, len(labels), len(figure["layout"]["shapes"])) == (True, 40, 40)
+    picture = base64.b64decode(re.search(r"image/svg\+xml;base64,([^\"]+)", shown["text/html"])[1]).decode()
+    assert re.search(r" 93.8L.* 87.5", picture), "the line rises from a sixteenth of the memory to an eighth"
 
 
 def test_with_a_broken_driver_it_shows_the_host_and_the_reason_and_never_the_demo(start):
@@ -132,29 +166,56 @@ def test_with_a_broken_driver_it_shows_the_host_and_the_reason_and_never_the_dem
         assert "Host RAM" in shown
         assert "imulated" not in shown
     demo = next(message["data"] for message in kernel.run("%gpuwatch --demo").of("display_data"))
-    assert all("simulated" in demo[kind].lower() for kind in ("text/html", "text/plain"))
+    assert "this GPU and its readings are made up" in demo["text/html"]
+    assert "SIMULATED GPU readings" in demo["text/plain"]
+    figure = next(data for data in kernel.run("ipygpu.watch(demo=True).figure()").displays if PLOTLY in data)
+    assert "(simulated)" in figure[PLOTLY]["layout"]["title"]["text"]
     assert kernel.value("ipygpu.watch(demo=True).to_dict()['simulated']") is True
 
 
 def test_names_stay_text(start):
-    html = start(STANDIN="name=<script>GPU").run("%gpuwatch --no-widget").displays[0]["text/html"]
-    assert "&lt;script&gt;GPU" in html
-    assert "<script" not in html
+    kernel = start(STANDIN="name=<script>GPU")
+    panel = kernel.run("%gpuwatch --no-widget").displays[0]["text/html"]
+    figure = next(data for data in kernel.run("ipygpu.watch().figure()").displays if PLOTLY in data)
+    for markup in (panel, figure["text/html"], figure[PLOTLY]["data"][0]["name"]):
+        assert "&lt;script&gt;GPU" in markup
+        assert "<script" not in markup
 
 
-def test_a_hung_driver_leaves_the_kernel_responsive_and_it_recovers(lab, start):
+def test_a_hung_driver_costs_one_thread_and_the_panel_says_so_and_recovers(lab, start):
     scenario, kernel = Scenario(lab, "hang=1"), start()
     kernel.run("%gpuwatch")
     until(lambda: kernel.value("ipygpu.watch().to_dict()['status']") == "stalled")
+    for _ in range(2):
+        assert "did not answer" in kernel.run("%gpumem").text
+        kernel.run("%reload_ext ipygpu")
+        shown = kernel.run("%gpuwatch --no-widget").displays[0]["text/html"]
+    assert re.search(r"The NVIDIA driver has not answered for \d+ s.*Host RAM \d", shown, re.DOTALL)
+    until(lambda: kernel.value(THREADS) == WHILE_WATCHING, 10)
     scenario.set("")
     until(lambda: kernel.value("ipygpu.watch().to_dict()['status']") == "ok")
 
 
-def test_a_forked_worker_is_unharmed(start):
+def test_a_forked_worker_starts_no_sampler_and_can_still_ask_for_a_reading(start):
     kernel = start()
-    kernel.run("%gpuwatch\nimport multiprocessing")
-    kernel.run("with multiprocessing.get_context('fork').Pool(2) as pool: result = pool.map(abs, [-1, -2])")
-    assert kernel.value(f"[result, {THREADS}]") == [[1, 2], WHILE_WATCHING]
+    kernel.run(f"""
+%gpuwatch
+import multiprocessing
+def work():
+    ipygpu.watch(quiet_after=0).to_dict()
+    return {THREADS}, len(ipygpu.memory().devices)
+def fork():
+    with multiprocessing.get_context('fork').Pool(1) as pool:
+        results.append(pool.apply(work))
+results = []
+fork()
+ipygpu.watch(quiet_after=0)
+__import__('threading').Timer(2, fork).start()  # again during a pause, when there is a sampler to wake
+""")
+    time.sleep(3)
+    until(lambda: kernel.value("len(results)") == 2)
+    assert kernel.value("results") == [[[], 1], [[], 1]]
+    until(lambda: kernel.value(f"ipygpu.watch().to_dict()['fresh'] and {THREADS}") == WHILE_WATCHING)
 
 
 @pytest.mark.parametrize(
