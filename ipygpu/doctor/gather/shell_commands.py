@@ -8,6 +8,7 @@ bash, zsh and tcsh are told to skip their start-up files and read them afterward
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 
 from ipygpu.system.files import read_text
@@ -16,21 +17,27 @@ BASH_PROFILES = (".bash_profile", ".bash_login", ".profile")
 BASH_ENV = os.path.join(os.path.dirname(__file__), "no_exit_trap.sh")
 _KILL_SELF = '/bin/sh -c "kill -KILL $$"'
 
-# A subshell exits as usual, because its traps are a part of the start-up file's work.
-_BASH_GUARD = """
-HISTFILE=/dev/null
+# A subshell exits as usual, because its traps are a part of the start-up file's work. The DEBUG trap sees an `exec`
+# of another program coming. A function could not stand in for `exec`, because it would undo `exec 3>&1`.
+_BASH_GUARD = r"""
+export -n HISTFILE; HISTFILE=/dev/null
 exit() { local status=$?; ((BASH_SUBSHELL)) || builtin kill -KILL $$; builtin exit "${1-$status}"; }
 logout() { exit "$@"; }
 trap() { builtin trap "$@" || return; ((BASH_SUBSHELL)) || builtin trap 'builtin kill -KILL $$' EXIT; }
+set -o functrace
+builtin trap 'case $BASH_SUBSHELL:${BASH_COMMAND#builtin } in
+    0:exit | 0:exit\ * | 0:logout | 0:exec\ [!0-9\<\>\{\&]*) builtin kill -KILL $$
+esac' DEBUG
 """
+# `||` keeps `set -e` in a file from ending the shell.
 _BASH_LOGIN = """
-[ -r /etc/profile ] && . /etc/profile
+[ -r /etc/profile ] && . /etc/profile || :
 for ipygpu_file in ~/.bash_profile ~/.bash_login ~/.profile; do [ -r "$ipygpu_file" ] && break; done
-[ -r "$ipygpu_file" ] && . "$ipygpu_file"
+[ -r "$ipygpu_file" ] && . "$ipygpu_file" || :
 """
 _BASH_TERMINAL = """
-[ -r /etc/bash.bashrc ] && . /etc/bash.bashrc
-[ -r ~/.bashrc ] && . ~/.bashrc
+[ -r /etc/bash.bashrc ] && . /etc/bash.bashrc || :
+[ -r ~/.bashrc ] && . ~/.bashrc || :
 """
 
 _ZSH_GUARD = """
@@ -50,13 +57,14 @@ _TCSH_GUARD = f"alias exec '{_KILL_SELF}'; alias logout exec; alias bye exec\n"
 
 
 def in_terminal(shell: str, home: str, command: str) -> list[str]:
-    """Runs `command` with the variables of a fresh terminal. It must need no quoting, and hold no single quote."""
+    """Runs `command` with the variables of a fresh terminal. It must mean the same in every shell."""
     name, finish = os.path.basename(shell), f"{command}; {_KILL_SELF}\n"
     if name == "bash":
         profile = next(filter(None, (read_text(home, file) for file in BASH_PROFILES)), "")
-        # A terminal window reads .bashrc even where a login does not.
-        start_up = _BASH_LOGIN if "bashrc" in profile else _BASH_LOGIN + _BASH_TERMINAL
-        return [shell, "--noprofile", "--norc", "-l", "-i", "-c", _BASH_GUARD + start_up + finish]
+        if "bashrc" not in profile:  # a terminal window reads it, in a new shell, even where a login does not
+            in_window = shlex.quote(_BASH_GUARD + _BASH_TERMINAL + finish)
+            finish = f'builtin trap - DEBUG; HISTFILE=/dev/null; builtin exec "$BASH" --norc -i -c {in_window}'
+        return [shell, "--noprofile", "--norc", "-l", "-i", "-c", _BASH_GUARD + _BASH_LOGIN + finish]
     if name == "zsh":
         return [shell, "-f", "-l", "-i", "-c", _ZSH_GUARD + _ZSH_START_UP + finish]
     if name in ("tcsh", "csh"):

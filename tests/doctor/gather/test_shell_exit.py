@@ -67,10 +67,37 @@ def test_a_start_up_file_that_ends_the_shell(lab, env, shell, file, ending):
     assert check_leaves_home_alone(lab, env, shell)["verdict"] == "ok"
 
 
-def test_a_start_up_file_that_changes_to_bash(lab, env):
-    layouts.write(lab.home / ".tcshrc", "exec bash -l\n")
+@pytest.mark.parametrize("ending", ["builtin exit", "exec bash -l", "exec bash -l -i", "exec zsh -l"])
+def test_a_profile_that_leaves_bash(lab, env, ending):
+    layouts.write(lab.home / ".zprofile", ZSH)
+    profile = f'export BASH_ENV=~/modules.sh\n[ -z "$AGAIN" ] && export AGAIN=1 && {ending}\n{BASH}'
+    layouts.write(lab.home / ".bash_profile", profile)
+    assert codes(check_leaves_home_alone(lab, env))[-1] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("profile", "bashrc"),
+    [
+        ("set -u", "export CUDA_HOME=/cuda$NOT_SET"),
+        ("", "shopt -q login_shell || export CUDA_HOME=/cuda"),
+        ("IS_DONE=1", '[ -n "$IS_DONE" ] || export CUDA_HOME=/cuda'),
+        ("set -e\nexport CUDA_HOME=/cuda\n[ -f ~/absent ] && . ~/absent", ""),
+        ("", "exec 3>~/../three; echo >&3 && export CUDA_HOME=$(exec echo /cuda)"),
+        ("", ": /cuda; export CUDA_HOME=$_"),
+        ("", "trap 'export CUDA_HOME=/cuda' DEBUG; :"),
+    ],
+)
+def test_the_guard_does_not_change_what_bash_sets(lab, env, profile, bashrc):
+    layouts.write(lab.home / ".profile", profile + "\n")
+    lab.bashrc(bashrc)
+    assert lab.check(env)["facts"]["variables"]["shell"]["CUDA_HOME"] == "/cuda"
+
+
+@pytest.mark.parametrize(("shell", "file"), [("tcsh", ".tcshrc"), ("zsh", ".zshrc"), ("dash", ".profile")])
+def test_a_start_up_file_that_changes_to_bash(lab, env, shell, file):
+    layouts.write(lab.home / file, "exec bash -l\n")
     layouts.write(lab.home / ".bash_profile", BASH)
-    assert codes(check_leaves_home_alone(lab, env, "tcsh"))[-1] == "unknown"
+    assert codes(check_leaves_home_alone(lab, env, shell))[-1] == "unknown"
 
 
 def test_a_limit_on_the_history_cuts_nothing(lab, env):
