@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import time
 from collections.abc import Mapping
@@ -13,16 +12,15 @@ from typing import NamedTuple
 
 import psutil
 
-from ipygpu.frameworks.base.variables import LOADER_VARIABLES
+from ipygpu.frameworks.base.variables import with_loader_variables
 from ipygpu.nvidia import probe
+from ipygpu.nvidia.libraries import loaded_by, stem_of
 from ipygpu.system.children import Children
-from ipygpu.system.files import read_text
 from ipygpu.system.tasks import spawn
 
 _NO_DEVICE = 100
 _TIMEOUT_SECONDS = 30
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 600
-_LIBCUDA_IN_MAPS = re.compile(r" (/.*/libcuda\.so[\d.]*)(?: \(deleted\))?$", re.MULTILINE)
 
 
 class _Selection(NamedTuple):
@@ -75,7 +73,6 @@ class Visibility:
 
     def _ask(self) -> None:
         env = _variables_in_effect()
-        loaded = _LIBCUDA_IN_MAPS.search(read_text("/proc/self/maps"))
         answer = probe.ask(
             "cuda",
             python=sys.executable,
@@ -83,7 +80,7 @@ class Visibility:
             cwd=None,
             children=self._children,
             timeout=_TIMEOUT_SECONDS,
-            path=loaded[1] if loaded else None,
+            path=next((path for path in loaded_by(os.getpid()) if stem_of(path) == "cuda"), None),
         )
         if answer.status in (0, _NO_DEVICE):  # any other failure says nothing of which are hidden
             self._visible_uuids[_Selection.of(env)] = frozenset(device.uuid for device in answer.devices)
@@ -94,5 +91,4 @@ def _variables_in_effect() -> dict[str, str]:
     at_start = dict(os.environ)
     with suppress(psutil.Error, OSError):
         at_start = psutil.Process().environ() or at_start
-    others = {name: value for name, value in os.environ.items() if name not in LOADER_VARIABLES}
-    return others | {name: at_start[name] for name in LOADER_VARIABLES if name in at_start}
+    return with_loader_variables(os.environ, at_start)

@@ -7,6 +7,8 @@ import os
 import re
 from typing import NamedTuple
 
+from ipygpu.system.files import read_text
+
 NVML = "libnvidia-ml.so.1"
 
 
@@ -76,3 +78,10 @@ def version_of(text: str | None) -> tuple[int, ...]:
 def major_of(file: str) -> int | None:
     """The 12 of `libcublas.so.12.1`."""
     return next(iter(version_of(os.path.basename(file).partition(".so")[2])), None)
+
+
+def loaded_by(pid: int) -> tuple[str, ...]:
+    """The paths of NVIDIA's libraries that a process has loaded. Only Linux tells."""
+    lines = read_text(f"/proc/{pid}/maps").split("\n")
+    paths = dict.fromkeys(line[line.find("/") :].removesuffix(" (deleted)") for line in lines if ".so" in line)
+    return tuple(filter(stem_of, paths))

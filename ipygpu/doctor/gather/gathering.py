@@ -16,11 +16,12 @@ from ipygpu import frameworks
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.doctor.gather import copies, driver, host, interpreters, kernelspecs, packages, shell, variables, xla
 from ipygpu.doctor.gather.installs import Resolver
-from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
+from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.launcher import activation_sources
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Copy, Elsewhere, Facts, Host, Install, Interpreter, Neighbour, Progress, Variables
 from ipygpu.facts.tasks import Reason, Task, Unanswered
+from ipygpu.frameworks.base.variables import with_loader_variables
 from ipygpu.nvidia.probe import LIBRARY, DriverAnswer, Interface
 from ipygpu.system.children import Children
 from ipygpu.system.files import same_file

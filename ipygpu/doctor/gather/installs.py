@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 from ipygpu import frameworks
 from ipygpu.doctor.gather import libraries, xla
-from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
+from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.facts import Build, Elsewhere, Install, Interpreter, Lookup, Request, Variables, XlaTools
+from ipygpu.frameworks.base.variables import with_loader_variables
 from ipygpu.frameworks.base.xla import XlaChecker
 from ipygpu.nvidia.libcuda import LIBCUDA
 from ipygpu.system.children import Children

@@ -18,8 +18,8 @@ from ipygpu.doctor.launcher import Launch
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Progress, Target
 from ipygpu.frameworks.base import history
-from ipygpu.frameworks.base.variables import LOADER_VARIABLES
-from ipygpu.nvidia.libraries import stem_of
+from ipygpu.frameworks.base.variables import with_loader_variables
+from ipygpu.nvidia.libraries import loaded_by
 from ipygpu.system.files import read_text
 from ipygpu.system.pythons import Server, find_server, interpreter_of, is_python
 
@@ -45,11 +45,6 @@ class Subject:
     def env(self) -> dict[str, str]:
         """The variables in effect: the loader read its own at start-up, and the rest are read later."""
         return with_loader_variables(self.started if self.now is None else self.now, self.started)
-
-
-def with_loader_variables(env: Mapping[str, str], source: Mapping[str, str]) -> dict[str, str]:
-    others = {name: value for name, value in env.items() if name not in LOADER_VARIABLES}
-    return others | {name: source[name] for name in LOADER_VARIABLES if name in source}
 
 
 def import_flags(arguments: Sequence[str]) -> tuple[str, ...]:
@@ -87,7 +82,7 @@ def this_process() -> Subject:
         now,
         flags=import_flags(sys.orig_argv[1:]),
         server=find_server(now),
-        mapped=_mapped(os.getpid()),
+        mapped=loaded_by(os.getpid()),
         preloaded=tuple(session.current().preloaded),
         progress=history.observe(),
     )
@@ -125,7 +120,7 @@ def from_pid(pid: int) -> Subject:
     is_kernel = any("ipykernel" in argument for argument in argv) or "JPY_PARENT_PID" in env
     target = Target("pid", cwd, is_kernel, _kernel_name(argv), pid, tuple(assumed))
     subject = Subject(target, python or program, env, flags=import_flags(argv[1:]))
-    return replace(subject, server=find_server(env), mapped=_mapped(pid))
+    return replace(subject, server=find_server(env), mapped=loaded_by(pid))
 
 
 def _owner(process: psutil.Process) -> object:
@@ -137,12 +132,6 @@ def _working_folder() -> str:
         return os.getcwd()
     except OSError:
         raise IpygpuError("The working folder no longer exists. Change to one that does.") from None
-
-
-def _mapped(pid: int) -> tuple[str, ...]:
-    lines = read_text(f"/proc/{pid}/maps").split("\n")
-    paths = dict.fromkeys(line[line.find("/") :].removesuffix(" (deleted)") for line in lines if ".so" in line)
-    return tuple(filter(stem_of, paths))
 
 
 def _kernel_name(argv: Sequence[str]) -> str | None:

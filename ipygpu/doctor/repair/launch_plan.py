@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ipygpu.doctor.gather import interpreters
-from ipygpu.doctor.gather.subjects import Subject, with_loader_variables
+from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.launcher import Launch, activation_sources
 from ipygpu.doctor.repair import safety
 from ipygpu.doctor.repair.checks import MAX_ROUNDS, Checks, automatic_fixes
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Facts, Target
-from ipygpu.frameworks.base.variables import LOADER_VARIABLES, TOOLKIT_VARIABLES
+from ipygpu.frameworks.base.variables import LOADER_VARIABLES, TOOLKIT_VARIABLES, with_loader_variables
 from ipygpu.system.loader import split_library_path
 
 _TERMINAL_VARIABLES = (*LOADER_VARIABLES, *TOOLKIT_VARIABLES, "XLA_FLAGS", "CONDA_PREFIX", "VIRTUAL_ENV")

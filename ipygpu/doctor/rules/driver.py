@@ -15,6 +15,7 @@ from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base import fixes
 from ipygpu.frameworks.base.fixes import AutomaticFix, target_name
 from ipygpu.frameworks.base.variables import NO_DEVICES
+from ipygpu.nvidia.libcuda import LIBCUDA
 from ipygpu.nvidia.libraries import NVML
 from ipygpu.nvidia.probe import DriverAnswer
 
@@ -84,7 +85,7 @@ def _has_hardware(facts: Facts) -> bool:
 def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
     path = cuda.path or ""
     real = next(
-        (copy.path for copy in facts.copies if copy.path.endswith("/libcuda.so.1") and not path.startswith(copy.path)),
+        (copy.path for copy in facts.copies if copy.path.endswith(f"/{LIBCUDA}") and not path.startswith(copy.path)),
         None,
     )
     is_in_wsl = facts.on("wsl") and not platforms.in_container(facts)
@@ -94,7 +95,7 @@ def _wrong_library(facts: Facts, cuda: DriverAnswer) -> Finding | None:
             "A Linux driver is installed inside WSL, and it hides the one from Windows.",
         )
         text = "Remove the Linux driver's packages (nvidia-driver-*, libnvidia-compute-*). WSL needs none." + _AS_ROOT
-        real = next((copy.path for copy in facts.copies if copy.path == "/usr/lib/wsl/lib/libcuda.so.1"), None)
+        real = next((copy.path for copy in facts.copies if copy.path == f"/usr/lib/wsl/lib/{LIBCUDA}"), None)
     elif (cuda.status == _STUB or "/stubs/" in path) and (real or _has_hardware(facts)):
         code, title = (
             "driver-stub",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 
 from ipygpu import frameworks
 
@@ -37,3 +38,9 @@ def thread_variables() -> tuple[str, ...]:
 def allowed_variables() -> tuple[str, ...]:
     """Environments hold secrets, so no other variable's value is ever shown or stored."""
     return (*gpu_variables(), *thread_variables(), *_OTHER_VARIABLES)
+
+
+def with_loader_variables(env: Mapping[str, str], source: Mapping[str, str]) -> dict[str, str]:
+    """`env`, but with the loader's variables as they are in `source`. The loader reads them only at start-up."""
+    others = {name: value for name, value in env.items() if name not in LOADER_VARIABLES}
+    return others | {name: source[name] for name in LOADER_VARIABLES if name in source}
