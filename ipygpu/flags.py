@@ -57,7 +57,7 @@ FIX: Flags = {
         **_SWITCH,
         "help": "save a new kernel that starts repaired (implied by --python, --kernel and --name)",
     },
-    "--name": {"help": "the saved kernel's name (default: NAME-gpu)"},
+    "--name": {"help": "the saved kernel's name (default: the original's, with -gpu added)"},
     "--undo": {**_SWITCH, "help": "remove what --save wrote"},
     "--dry-run": {**_SWITCH, "help": "show the plan and change nothing"},
     **_COMMON,

@@ -45,8 +45,8 @@ def _subject(pid: int | None) -> subjects.Subject:
         with suppress(psutil.Error):
             candidates += process.children()
     raise IpygpuError(
-        "This kernel can't be checked from here, because it is not a Python kernel on the Jupyter server's machine. "
-        "If it is a Python kernel on another machine, run %gpucheck in it instead."
+        "This kernel can't be checked from here, because no ipykernel process on the server's machine belongs to it. "
+        "If it is a Python kernel, run %gpucheck in it instead."
     )
 
 
