@@ -47,7 +47,7 @@ print(json.loads(page)[1]["p"]["steptime_ms_average"])
 
 
 def cost(lab, *argv):
-    """(seconds, peak megabytes, output, progress lines) of a fresh process."""
+    """(seconds, peak megabytes, output) of a fresh process."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         began = time.perf_counter()
         child = subprocess.Popen(argv, env=lab.env, cwd=lab.work, stdout=out, stderr=err)
@@ -56,7 +56,7 @@ def cost(lab, *argv):
         out.seek(0)
         err.seek(0)
         assert status == 0, err.read()
-        return seconds, usage.ru_maxrss / 1000, out.read(), err.read().count("Reading")
+        return seconds, usage.ru_maxrss / 1000, out.read()
 
 
 def reading(lab, env):
@@ -66,11 +66,11 @@ def reading(lab, env):
         cost(lab, env.python, "-c", RECORD, captures)
     for name in ("10.xplane.pb", "100.xplane.pb"):
         copy = shutil.copy(captures / name, tempfile.mkdtemp(dir=lab.root))  # XProf writes beside it
-        seconds, memory, out, lines = cost(lab, env.python, "-m", "ipygpu", "profile", copy, "--html")
+        seconds, memory, out = cost(lab, env.python, "-m", "ipygpu", "profile", copy, "--html")
         step = json.loads(cost(lab, env.python, "-m", "ipygpu", "profile", copy, "--json")[2])["steps"]["mean_ms"]
-        their_seconds, their_memory, their_step, _ = cost(lab, env.python, "-c", XPROF, copy)
+        their_seconds, their_memory, their_step = cost(lab, env.python, "-c", XPROF, copy)
         print(f"{os.path.getsize(copy) / 1e6:.0f} MB: steps of {step:.2f} ms (XProf: {their_step.strip()})")
-        print(f"  ipygpu {seconds:5.1f} s {memory:6.0f} MB, {lines} lines of progress, a page of {len(out) // 1000} kB")
+        print(f"  ipygpu {seconds:5.1f} s {memory:6.0f} MB, a page of {len(out) // 1000} kB")
         print(f"  XProf  {their_seconds:5.1f} s {their_memory:6.0f} MB")
         print(f"  {their_seconds / seconds:.1f} times faster, in {memory / their_memory:.2f} of the memory")
 
