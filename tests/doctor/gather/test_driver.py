@@ -3,11 +3,13 @@
 import signal
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from tests.support.lab import codes, evidence, faults
+from tests.support.servers import until
 
 
 @pytest.mark.parametrize(
@@ -59,13 +61,21 @@ def test_a_slow_driver_is_waited_for(lab, env):
     assert "✓ driver" in done.stdout
 
 
+def has_stuck_shell_and_driver(pid):
+    names, files = set(), set()
+    for child in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.Error):  # the quick probes end meanwhile
+            names.add(child.name())
+            files.update(mapping.path for mapping in child.memory_maps())
+    return "sleep" in names and any("libcuda.so" in file for file in files)
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_every_child(lab, env, how):
     lab.bashrc("sleep 100")
     process = lab.start(sys.executable, "-m", "ipygpu", "check", "--python", env.python, STANDIN="cuinit_ms=100000")
-    assert "Waiting" in process.stderr.readline()
+    until(lambda: has_stuck_shell_and_driver(process.pid))
     children = psutil.Process(process.pid).children(recursive=True)
-    assert len(children) >= 2
     process.send_signal(how)
     assert process.wait(20) == 130
     assert "Traceback" not in process.stderr.read()

@@ -125,7 +125,7 @@ def test_all_kernels(lab, env, make_env):
     lab.register("r", "R", language="R")
     survey = lab.json("check", "--all-kernels")
     assert survey["summary"] == "1 of 5 kernels can use a GPU."
-    assert {name: faults(it) for name, it in survey["kernels"].items()} == {
+    assert {name: faults(report) for name, report in survey["kernels"].items()} == {
         "good": [],
         "broken": ["library-missing"],
         "python3": ["no-framework"],
