@@ -184,6 +184,8 @@ class Progress:
     imported_before: float | None = None
     disabled_by: str | None = None
     """The call by which the user's code turned the GPU off."""
+    models_on_cpu: tuple[str, ...] = ()
+    """The notebook's variables that hold a model with no weight on a GPU."""
 
     def reached(self, stage: Stage) -> bool:
         return _STAGES.index(self.stage) >= _STAGES.index(stage)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ipygpu.facts import Build, Facts, Interpreter, Package, Progress, Request, Stage, Variables
 from ipygpu.findings import Evidence, Finding, Fix
-from ipygpu.frameworks.base.choices import Choice
+from ipygpu.frameworks.base.choices import Choice, Companion
 from ipygpu.nvidia.probe import Device
 
 Rule = Callable[[Facts], Iterable[Finding]]
@@ -34,6 +34,8 @@ class Checker(ABC):
     """Where conda's name for it is not its own."""
     library_folders: tuple[str, ...] = ()
     """The folders under site-packages in which it bundles NVIDIA's libraries."""
+    linked_as = ""
+    """A pattern for the names of its shared libraries, which packages that are built on it link to."""
     watched_modules: tuple[str, ...] = ()
     """Other modules of which its rules need to know whether they are imported."""
 
@@ -107,6 +109,10 @@ class Checker(ABC):
     def finds_its_wheels(self, build: Build, system: str) -> bool:
         """Whether it looks in the folders of NVIDIA's wheels without a repair."""
         return True
+
+    def companion(self, build: Build, package: str) -> Companion | None:
+        """The release of `package` that goes with this build, where the framework's makers publish one."""
+        return None
 
     def restore_bundle(self, facts: Facts, build: Build) -> tuple[str, ...]:
         """The commands that reinstall a build whose own wheel holds the CUDA libraries."""

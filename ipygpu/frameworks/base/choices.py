@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ipygpu import frameworks
 from ipygpu.facts import Build, Facts, Version
@@ -37,6 +38,13 @@ class Choice:
     @property
     def options(self) -> tuple[str, ...]:
         return ("--extra-index-url", self.index) if self.index else ()
+
+
+class Companion(NamedTuple):
+    """The release of a package that was built for one build of a framework."""
+
+    requirement: str
+    index: str | None = None
 
 
 def choose(facts: Facts, name: str, build: Build | None) -> Choice | Fix:

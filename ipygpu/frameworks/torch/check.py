@@ -10,7 +10,7 @@ from ipygpu.facts import Build, Facts, Interpreter, Package, Progress, Request, 
 from ipygpu.findings import Fix
 from ipygpu.frameworks.base.builds import first_match, owners
 from ipygpu.frameworks.base.check import Checker, TrialScript
-from ipygpu.frameworks.base.choices import Choice
+from ipygpu.frameworks.base.choices import Choice, Companion
 from ipygpu.frameworks.torch import install, loading, rules
 from ipygpu.nvidia import libcuda
 from ipygpu.nvidia.libraries import version_of
@@ -22,6 +22,7 @@ class TorchChecker(Checker):
     distributions = "torchvision|torchaudio"
     conda_package = "pytorch"
     library_folders = ("torch/lib",)
+    linked_as = r"lib(torch|c10|shm|caffe2)\w*\.so"
     read_once: Mapping[str, Stage] = {"PYTORCH_ALLOC_CONF": "running", "PYTORCH_CUDA_ALLOC_CONF": "running"}
     often_misspelt = ("PYTORCH_CUDA_ALLOC_CONF",)
     # `torch.cuda.is_available()` remembers that it found no driver and leaves no sign of it, so assume that it has run.
@@ -69,6 +70,9 @@ class TorchChecker(Checker):
 
     def cuda_builds(self, facts: Facts, build: Build | None) -> list[Choice] | Fix:
         return install.cuda_builds(facts, build)
+
+    def companion(self, build: Build, package: str) -> Companion | None:
+        return install.companion(build, package)
 
     def restore_bundle(self, facts: Facts, build: Build) -> tuple[str, ...]:
         return install.reinstall(facts, build)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ipygpu.facts import Build, Facts, Version
 from ipygpu.findings import Fix
 from ipygpu.frameworks.base import installers, machine
-from ipygpu.frameworks.base.choices import Choice
+from ipygpu.frameworks.base.choices import Choice, Companion
 from ipygpu.frameworks.base.requirements import public
 from ipygpu.frameworks.torch.indexes import BUILDS, JETSONS, RELEASES, SELECTOR, URL, Builds, Release
 from ipygpu.nvidia.libraries import version_of
@@ -100,6 +100,15 @@ def _without_label(facts: Facts, build: Build | None, name: str, version: str) -
     packages = (*(build.packages if build else ()), *facts.packages)
     is_labelled = any(package.name == name and package.version.startswith(f"{version}+") for package in packages)
     return f"{name}==={version}" if is_labelled else f"{name}=={version}"
+
+
+def companion(build: Build, package: str) -> Companion | None:
+    """The torchvision or torchaudio that was released with this build, from the same index."""
+    release = next((release for release in RELEASES if release.torch == public(build.version)), None)
+    if release is None or package not in _COMPANIONS or not build.packages:
+        return None
+    version, tag = getattr(release, package), build.packages[0].version.partition("+")[2]
+    return Companion(f"{package}=={version}+{tag}", URL + tag) if tag else Companion(f"{package}==={version}")
 
 
 def reinstall(facts: Facts, build: Build) -> tuple[str, ...]:
