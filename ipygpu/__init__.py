@@ -78,6 +78,7 @@ def check(
     kernel: str | None = None,
     pid: int | None = None,
     framework: str | None = None,
+    packages: Iterable[str] = (),
     run: bool = False,
     shell: bool = True,
     verbose: bool = False,
@@ -87,11 +88,12 @@ def check(
 
     It imports no framework and changes nothing. `run` really runs each framework in a child process.
     `shell=False` keeps it from running your shell's start-up files. `timeout` is how many seconds to wait
-    for the driver. Raises IpygpuError if the target can't be checked.
+    for the driver. `packages` names libraries to ask about, whose faults then count as errors. Raises
+    IpygpuError if the target can't be checked.
     """
     from ipygpu.doctor import checking
 
-    options = checking.options_for(framework, shell, timeout)
+    options = checking.options_for(framework, shell, timeout, packages)
     return checking.check(checking.choose(python, kernel, pid), options, run=run, verbose=verbose)
 
 

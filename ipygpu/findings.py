@@ -47,6 +47,8 @@ class Finding:
     evidence: tuple[Evidence, ...]
     fix: Fix
     framework: str | None = None
+    library: str | None = None
+    """For a finding about another library that uses the GPU, its key in the report's `libraries`."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -54,6 +56,7 @@ class Finding:
             "severity": self.severity,
             "title": self.title,
             "framework": self.framework,
+            "library": self.library,
             "evidence": [str(evidence) for evidence in self.evidence],
             "fix": self.fix.to_dict(),
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ipygpu import frameworks
@@ -40,12 +41,17 @@ _COMMON: Flags = {
     "--markdown": {**_SWITCH, "help": "print Markdown for a bug report, without home, user and host names"},
 }
 CHECK: Flags = {
+    "packages": {
+        "metavar": "PACKAGE",
+        "nargs": "*",
+        "help": "a package to ask about, such as cupy or flash-attn. Its faults then count as errors",
+    },
     **_TARGET,
     "--pid": {"type": int, "help": "a running Python process of yours, with the variables that it started with"},
     "--all-kernels": {**_SWITCH, "help": "check every registered kernel, and show a table"},
     "--run": {
         **_SWITCH,
-        "help": "also run each framework in a child process, which may take 4 times the timeout",
+        "help": "also run each framework and library in a child process, which may take 4 times the timeout",
     },
     "--verbose": {**_SWITCH, "help": "show the details too"},
     "--require-gpu": {**_SWITCH, "help": "fail unless a GPU is usable"},
@@ -93,7 +99,7 @@ PROFILE_MAGIC: Flags = {
 def check(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) -> Report | KernelSurvey:
     from ipygpu.doctor import checking, survey
 
-    options = _options(flags, timeout)
+    options = _options(flags, timeout, flags.packages)
     result: Report | KernelSurvey
     if not flags.all_kernels:
         subject = checking.choose(flags.python, flags.kernel, flags.pid)
@@ -147,12 +153,13 @@ def profile(flags: argparse.Namespace, screen: Terminal) -> None:
         screen.show(found._page())
 
 
-def _options(flags: argparse.Namespace, timeout: float) -> Options:
+def _options(flags: argparse.Namespace, timeout: float, packages: Sequence[str] = ()) -> Options:
     from ipygpu.doctor.checking import options_for
 
     if flags.json and flags.markdown:
         raise IpygpuError("Choose either --json or --markdown.")
-    return options_for(flags.framework, not flags.no_shell, timeout if flags.timeout is None else flags.timeout)
+    seconds = timeout if flags.timeout is None else flags.timeout
+    return options_for(flags.framework, not flags.no_shell, seconds, packages)
 
 
 def _present(result: Report | KernelSurvey | Repair, flags: argparse.Namespace, screen: Notebook | Terminal) -> None:

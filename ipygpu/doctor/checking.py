@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ipygpu import frameworks
 from ipygpu.doctor import DEFAULT_TIMEOUT
@@ -13,12 +15,15 @@ from ipygpu.doctor.gather import kernelspecs, subjects, trial
 from ipygpu.doctor.gather.gathering import Options, gather, launched
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.report import Report
+from ipygpu.doctor.rules import judge
 from ipygpu.errors import IpygpuError
-from ipygpu.facts import Facts
+from ipygpu.facts import Facts, Trial
 from ipygpu.facts.tasks import Reason, Task, Unanswered
 from ipygpu.system.children import Children
 
 _RUN_TIMEOUT_FACTOR = 4
+_MOST_PACKAGES = 100
+_PACKAGE_NAME = re.compile(r"\w[\w.-]{0,199}")
 
 
 def choose(python: str | os.PathLike[str] | None = None, kernel: str | None = None, pid: int | None = None) -> Subject:
@@ -31,12 +36,20 @@ def choose(python: str | os.PathLike[str] | None = None, kernel: str | None = No
     return subjects.this_process() if pid is None else subjects.from_pid(pid)
 
 
-def options_for(framework: str | None = None, shell: bool = True, timeout: float = DEFAULT_TIMEOUT) -> Options:
+def options_for(
+    framework: str | None = None, shell: bool = True, timeout: float = DEFAULT_TIMEOUT, packages: Iterable[str] = ()
+) -> Options:
     if framework not in (None, *frameworks.checkers()):
         raise IpygpuError(f"Unknown framework {framework!r}. Choose from {', '.join(frameworks.checkers())}.")
     if not (timeout > 0 and math.isfinite(timeout)):
         raise IpygpuError("The time limit must be a number of seconds above zero.")
-    return Options(framework, shell, min(timeout, 86_400))
+    names = (packages,) if isinstance(packages, str) else tuple(packages)
+    if len(names) > _MOST_PACKAGES:
+        raise IpygpuError(f"Name at most {_MOST_PACKAGES} packages. Without any name, every GPU library is checked.")
+    for name in names:
+        if not (isinstance(name, str) and _PACKAGE_NAME.fullmatch(name)):
+            raise IpygpuError(f"{name!r:.80} is not the name of a package. Give the name alone, such as cupy.")
+    return Options(framework, shell, min(timeout, 86_400), packages=names)
 
 
 @dataclass(frozen=True)
@@ -51,18 +64,28 @@ class Gatherer:
         subject = launched(subject, self.options, self.children)
         facts = gather(subject, self.options, self.children, self._show_progress if self.progress else None)
         # One at a time, so that the footprint on the GPU stays small.
-        for name, install in facts.wanted_installs.items():
-            script = frameworks.checkers()[name].trial
-            if run and script and install.build.is_genuine:
-                running = Unanswered(Task.TRIAL, Reason.PENDING, about=frameworks.title(name))
-                self._show_progress(replace(facts, unanswered=(*facts.unanswered, running)))
-                result = trial.run(script, subject, self.children, self.options.timeout * _RUN_TIMEOUT_FACTOR)
-                facts = replace(facts, trials=facts.trials | {name: result})
+        for name, attempt in _trials(facts) if run else ():
+            running = Unanswered(Task.TRIAL, Reason.PENDING, about=frameworks.title(name))
+            self._show_progress(replace(facts, unanswered=(*facts.unanswered, running)))
+            result = attempt(subject, self.children, self.options.timeout * _RUN_TIMEOUT_FACTOR)
+            facts = replace(facts, trials=facts.trials | {name: result})
         return facts
 
     def _show_progress(self, facts: Facts) -> None:
         if self.progress:
             self.progress(Report(facts))
+
+
+def _trials(facts: Facts) -> Iterator[tuple[str, Callable[[Subject, Children, float], Trial]]]:
+    """For the packages that were named. Without names, for the frameworks and the libraries that may use the GPU."""
+    for name, install in facts.wanted_installs.items():
+        script = frameworks.checkers()[name].trial
+        if script and install.build.is_genuine and (name in facts.asked or not facts.asked):
+            yield name, partial(trial.run, script)
+    for name, state in judge(facts).libraries.items():
+        build = facts.libraries[name].build
+        if name in facts.asked or not (facts.asked or build.is_optional or state == "blocked"):
+            yield name, partial(trial.run_library, build)
 
 
 def check(

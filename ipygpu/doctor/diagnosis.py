@@ -47,12 +47,15 @@ def diagnose(
     python: str | None = None,
     shell: bool = False,
     thorough: bool = False,
+    libraries: bool = False,
     on_progress: Callable[[Report], None] | None = None,
 ) -> Diagnosis:
     """Check this process, or the interpreter `python`.
 
     By default it is quick, because the user did not ask for it: it waits 5 s at most, looks at no other kernel, and
-    runs the user's shell only if `shell` is set. `thorough` makes it the whole of `%gpucheck`.
+    runs the user's shell only if `shell` is set. `thorough` makes it the whole of `%gpucheck`. Otherwise it
+    looks at the lesser libraries only if `libraries` is set.
     """
-    options = Options(framework) if thorough else Options(framework, shell, _QUICK_SECONDS, neighbours=False)
+    quick = Options(framework, shell, _QUICK_SECONDS, neighbours=False, libraries=libraries)
+    options = Options(framework) if thorough else quick
     return Diagnosis(checking.check(checking.choose(python), options, progress=on_progress))

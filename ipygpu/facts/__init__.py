@@ -71,7 +71,7 @@ class OwnedFile:
 
 @dataclass(frozen=True)
 class Build:
-    """What a framework's own files say about it."""
+    """What the files of a framework, or of another library that uses the GPU, say about it."""
 
     name: str
     version: str | None
@@ -92,6 +92,14 @@ class Build:
     """The distributions that claim these files. The first is the one on disk."""
     companions: dict[str, str] = field(default_factory=dict)
     """Versions of parts that must match each other."""
+    runs_on: str | None = None
+    """The framework through which a library uses the GPU."""
+    is_optional: bool = False
+    """True for a library that is mostly used without a GPU, so that lacking one is no fault unless the user asks."""
+    modules: tuple[str, ...] = ()
+    """A library's top-level modules."""
+    parts: dict[str, str | None] = field(default_factory=dict)
+    """What a library's own rules need to know, such as where its compiler is. None means that it is not there."""
 
     @property
     def is_from_conda(self) -> bool:
@@ -192,8 +200,20 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Unmet:
+    """A requirement that a package declares, and that the environment does not meet."""
+
+    name: str
+    specifier: str
+    installed: str | None
+    """The version that is there."""
+    proof: str | None = None
+    """What shows that this breaks the package. Most unmet requirements break nothing."""
+
+
+@dataclass(frozen=True)
 class Install:
-    """A framework as one target would load it."""
+    """A framework or another library as one target would load it."""
 
     build: Build
     hidden: Build | None = None
@@ -205,6 +225,13 @@ class Install:
     folder_times: dict[str, float] = field(default_factory=dict)
     tools: XlaTools | None = None
     progress: Progress = Progress()
+    unmet: tuple[Unmet, ...] = ()
+    mismatch: str | None = None
+    """The loader's reason that a library's compiled code can't load with the installed framework."""
+    doubt: str | None = None
+    """Why a library's files can't show whether it can use the GPU."""
+    damage: str | None = None
+    """What is wrong with the installer's record of a library."""
 
     @property
     def has_required_libraries(self) -> bool:
@@ -304,6 +331,20 @@ class Facts:
     unanswered: tuple[Unanswered, ...] = ()
     """What could not be learned, or is still being learned, and why."""
     hostname: str | None = None
+    libraries: dict[str, Install] = field(default_factory=dict)
+    """The other Python libraries that use the GPU. `installs` has the frameworks."""
+    asked: tuple[str, ...] = ()
+    """The packages that the user named. One that is installed has its key in `libraries` or `installs`."""
+    near_names: dict[str, str] = field(default_factory=dict)
+    """For a name that was asked about and is not installed, an installed one that is spelt much the same."""
+
+    @property
+    def every_install(self) -> dict[str, Install]:
+        return self.installs | self.libraries
+
+    def build_of(self, name: str) -> Build | None:
+        install = self.installs.get(name) or self.libraries.get(name)
+        return install.build if install else None
 
     @property
     def pending(self) -> tuple[Unanswered, ...]:
@@ -345,7 +386,7 @@ class Facts:
         return lookup.folder in self.own_folders or lookup.real_folder in self.own_folders
 
     def is_wanted(self, framework: str | None) -> bool:
-        return self.wanted is None or framework in (None, self.wanted)
+        return self.wanted is None or framework in (None, self.wanted, *self.libraries, *self.asked)
 
     @property
     def wanted_installs(self) -> dict[str, Install]:

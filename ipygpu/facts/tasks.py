@@ -16,6 +16,8 @@ class Task(str, Enum):
     OWNED_FILES = "owned-files"
     LIBRARIES = "libraries"
     COMPILER = "compiler"
+    REQUIREMENTS = "requirements"
+    GPU_PACKAGES = "gpu-packages"
     NEARBY_COPIES = "nearby-copies"
     OTHER_KERNELS = "other-kernels"
     OTHER_COPIES = "other-copies"
@@ -46,6 +48,8 @@ _TOPICS = {
     Task.OWNED_FILES: "the packages' files",
     Task.LIBRARIES: "{}'s libraries",
     Task.COMPILER: "{}'s compiler",
+    Task.REQUIREMENTS: "{}'s requirements",
+    Task.GPU_PACKAGES: "the other GPU libraries",
     Task.NEARBY_COPIES: "nearby copies",
     Task.OTHER_KERNELS: "other kernels",
     Task.OTHER_COPIES: "other copies",

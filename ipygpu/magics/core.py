@@ -34,7 +34,8 @@ class GpuMagics(Feature):
         with self.screen() as screen:
             screen.prepare()
             result = flags.check(options, self.timeout, screen)
-        if options.require_gpu and not result.gpu_usable:
+        is_asked_one_blocked = options.packages and result.verdict == "error"
+        if options.require_gpu and (is_asked_one_blocked or not result.gpu_usable):
             raise UsageError("No GPU is known to be usable, and --require-gpu asks for one.")
 
     @takes(flags.FIX)

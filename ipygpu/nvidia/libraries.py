@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import ntpath
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 NVML = "libnvidia-ml.so.1"
@@ -74,6 +75,12 @@ def major_of(file: str) -> int | None:
     """The 12 of `libcublas.so.12.1`, and the 8 of `cudnn64_8.dll`."""
     name = ntpath.basename(file)
     return next(iter(version_of(name.partition("64_" if name.endswith(".dll") else ".so")[2])), None)
+
+
+def cuda_of(sonames: Iterable[str]) -> tuple[int, ...] | None:
+    """The CUDA that a file with these dependencies is built for. Only some libraries are numbered as CUDA is."""
+    numbered = (soname for soname in sonames if stem_of(soname) in ("cudart", "cublas", "cublasLt", "nvrtc"))
+    return next(((major,) for major in map(major_of, numbered) if major), None)
 
 
 def without_version(file: str) -> str:

@@ -8,8 +8,9 @@ from __future__ import annotations
 import functools
 import mmap
 import os
+import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ipygpu.system.linkage import DamagedError, Linkage
@@ -17,7 +18,8 @@ from ipygpu.system.linkage import DamagedError, Linkage
 _IDENT = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian, version 1
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
-_SECTION = struct.Struct("<I20xQ")  # its name and its place
+_SECTION = struct.Struct("<I20xQQ")  # its name, its place and its size
+_WORD = struct.Struct("<I")
 _ENTRY = struct.Struct("<qQ")
 _LOAD, _DYNAMIC, _INTERP, _GNU_STACK = 1, 2, 3, 0x6474E551
 _NEEDED, _STRTAB, _SYMTAB, _STRSZ, _SYMENT, _SONAME, _RPATH, _RUNPATH = 1, 5, 6, 10, 11, 14, 15, 29
@@ -53,6 +55,30 @@ class _Image:
     def strings(self, tag: int) -> list[str]:
         return [self.string(self.table(_STRTAB) + value) for value in self.values(tag)]
 
+    def sections(self) -> dict[str, tuple[int, int]]:
+        """The place and the size of each, by name."""
+        *_, table, _, _, _, _, stride, count, names_index = _HEADER.unpack_from(self.data)
+        sections = [_SECTION.unpack_from(self.data, table + index * stride) for index in range(count)]
+        return {self.string(sections[names_index][1] + name): (at, size) for name, at, size in sections}
+
+    def lacking(self, hashes: Mapping[bytes, int]) -> Iterator[bytes]:
+        """The names that it does not define. Its hash table answers without reading its megabytes of names."""
+        data, table, symbols, strings = self.data, self.table(_GNU_HASH), self.table(_SYMTAB), self.table(_STRTAB)
+        bucket_count, first_defined, filter_words = struct.unpack_from("<III", data, table)
+        buckets = table + 16 + filter_words * 8
+        chains = buckets + (bucket_count - first_defined) * 4
+        for name, value in hashes.items():
+            (index,) = _WORD.unpack_from(data, buckets + value % bucket_count * 4)
+            while index:
+                (entry,) = _WORD.unpack_from(data, chains + index * 4)
+                if entry | 1 == value | 1:
+                    at = strings + _WORD.unpack_from(data, symbols + index * _SYMBOL_SIZE)[0]
+                    if data[at : at + len(name) + 1] == name + b"\0":
+                        break
+                index = 0 if entry & 1 else index + 1  # the lowest bit marks the end of a chain
+            else:
+                yield name
+
 
 @contextmanager
 def _opened(path: str) -> Iterator[_Image]:
@@ -62,7 +88,7 @@ def _opened(path: str) -> Iterator[_Image]:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
                 yield _Image(data)
-            except (struct.error, StopIteration, IndexError, OverflowError, ValueError):
+            except (struct.error, StopIteration, IndexError, OverflowError, ValueError, ZeroDivisionError):
                 raise DamagedError("its headers are corrupt") from None
 
 
@@ -92,9 +118,38 @@ def _read(path: str, *_version: int) -> Linkage:
 def constants_start(path: str) -> int | None:
     """Where in the file its strings and other constants begin: the section `.rodata`."""
     with _opened(path) as image:
-        *_, table, _, _, _, _, stride, count, names_index = _HEADER.unpack_from(image.data)
-        sections = [_SECTION.unpack_from(image.data, table + index * stride) for index in range(count)]
-        return next((at for name, at in sections if image.string(sections[names_index][1] + name) == ".rodata"), None)
+        return image.sections().get(".rodata", (None, 0))[0]
+
+
+def has_gpu_code(path: str) -> bool:
+    """Whether NVIDIA's compiler has put kernels into it."""
+    with _opened(path) as image:
+        return any(name.startswith((".nv_fatbin", ".nvFatBinSegment")) for name in image.sections())
+
+
+def has_constant(path: str, text: bytes) -> bool:
+    with _opened(path) as image:
+        start, size = image.sections().get(".rodata", (0, 0))
+        return image.data.find(text, start, start + size) >= 0
+
+
+def undefined(path: str, providers: Sequence[str], pattern: re.Pattern[bytes]) -> list[str]:
+    """The symbols that `path` needs, that match `pattern`, and that none of `providers` defines."""
+    wanted = {name: _gnu_hash(name) for name in _imports(path) if pattern.match(name)}
+    for provider in providers:
+        if not wanted:
+            break
+        with _opened(provider) as image:
+            if image.values(_GNU_HASH):
+                wanted = {name: wanted[name] for name in image.lacking(wanted)}
+    return list(map(os.fsdecode, wanted))
+
+
+def _gnu_hash(name: bytes) -> int:
+    value = 5381
+    for byte in name:
+        value = (value * 33 + byte) & 0xFFFFFFFF
+    return value
 
 
 def may_lack_symbols(path: str, providers: Sequence[str], starts: tuple[bytes, ...]) -> bool:

@@ -14,13 +14,27 @@ from typing import Any, TypeVar
 
 from ipygpu import frameworks
 from ipygpu.doctor import DEFAULT_TIMEOUT
-from ipygpu.doctor.gather import copies, driver, host, interpreters, kernelspecs, packages, shell, variables, xla
+from ipygpu.doctor.gather import (
+    copies,
+    distributions,
+    driver,
+    host,
+    interpreters,
+    kernelspecs,
+    packages,
+    requirements,
+    shell,
+    variables,
+    xla,
+)
+from ipygpu.doctor.gather.gpu_packages import Found, Search
 from ipygpu.doctor.gather.installs import Resolver
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.launcher import needs_activation
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Copy, Elsewhere, Facts, Host, Install, Interpreter, Neighbour, Progress, Variables
 from ipygpu.facts.tasks import Reason, Task, Unanswered
+from ipygpu.frameworks.base.library import Surroundings
 from ipygpu.frameworks.base.variables import with_loader_variables
 from ipygpu.frameworks.base.xla import compiles_for
 from ipygpu.nvidia.probe import LIBRARY, DriverAnswer, Interface
@@ -43,6 +57,10 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     neighbours: bool = True
     """Whether to look in the other registered kernels for a framework that the target lacks."""
+    libraries: bool = True
+    """Whether to look at the other libraries that use the GPU."""
+    packages: tuple[str, ...] = ()
+    """The packages that the user named."""
 
 
 def gather(
@@ -93,7 +111,8 @@ class _Gathering:
         self.interpreter = interpreters.describe(subject, children, options.timeout)
         self.subject = replace(subject, python=self.interpreter.executable)
         self.resolver = Resolver(self.subject, self.interpreter, self.system, children)
-        self.packages = packages.installed(self.interpreter)
+        self.distributions = distributions.find(self.interpreter)
+        self.packages = packages.installed(self.distributions)
         self.installs = {
             name: Install(
                 build,
@@ -119,6 +138,10 @@ class _Gathering:
             if install.build.has_cuda:
                 self._start(Task.LIBRARIES, partial(self.resolver.install, install), name)
                 self._start(Task.COMPILER, partial(self.resolver.tools, install.build, subject.env), name)
+            unmet = partial(requirements.unmet, install.build, self.interpreter, self.distributions)
+            self._start(Task.REQUIREMENTS, unmet, name)
+        if self.options.libraries:
+            self._start(Task.GPU_PACKAGES, self._find_libraries)
         self._start(Task.NEARBY_COPIES, partial(copies.find, self.interpreter, [variables.allowed(subject.env)], None))
         wanted = [install for name, install in self.installs.items() if self.options.framework in (None, name)]
         if self.options.neighbours and not any(install.build.has_cuda for install in wanted):
@@ -160,16 +183,41 @@ class _Gathering:
             name: replace(
                 self._result(Task.LIBRARIES, install, name, block=block),
                 tools=self._result(Task.COMPILER, None, name, block=block),
+                unmet=self._result(Task.REQUIREMENTS, (), name, block=block),
             )
             for name, install in self.installs.items()
         }
+
+    def _find_libraries(self) -> Found:
+        subject, loader = self.subject, self.resolver.loader(self.subject.env)
+        around = Surroundings(
+            self.interpreter,
+            self.system,
+            subject.env,
+            {name: install.build for name, install in self.installs.items()},
+            frozenset(distribution.name for distribution in self.distributions),
+            find=lambda soname: loader.open([soname], None, []).found.get(soname),
+            is_this_process=subject.target.kind == "this",
+        )
+
+        def resolved(name: str) -> Install:
+            return self._result(Task.LIBRARIES, self.installs[name], name)
+
+        search = Search(around, self.distributions, loader, subject.loaded, resolved)
+        return search.run(self.options.packages, self.options.framework)
+
+    def _libraries(self, *, block: bool = True) -> Found:
+        return self._result(Task.GPU_PACKAGES, Found({}, self.options.packages, {}), block=block)
 
     def _elsewhere(self) -> dict[str, Elsewhere]:
         driver_lookups, installs = self._result(Task.DRIVER_LIBRARY, ()), self._installs()
         subject = self.subject
         environments = self._variables() | variables.corrected(subject.env, subject.target.cwd, subject.dll_folders)
         del environments["started"]
-        return {name: self.resolver.elsewhere(env, driver_lookups, installs) for name, env in environments.items()}
+        lesser = self._libraries().libraries
+        return {
+            name: self.resolver.elsewhere(env, driver_lookups, installs, lesser) for name, env in environments.items()
+        }
 
     def _copies(self) -> tuple[Copy, ...]:
         terminal = self._result(Task.SHELL, None)
@@ -199,7 +247,7 @@ class _Gathering:
         return driver.ask(interface, self.subject, self.children, self.options.timeout, path) if path else None
 
     def _neighbour(self, interpreter: Interpreter, kernel_name: str | None = None) -> Neighbour:
-        builds = interpreters.builds(interpreter, packages.installed(interpreter), self.system)
+        builds = interpreters.builds(interpreter, packages.installed(distributions.find(interpreter)), self.system)
         return Neighbour(interpreter, tuple(build for build in builds.values() if build.is_genuine), kernel_name)
 
     def _terminal(self) -> Neighbour | None:
@@ -217,7 +265,7 @@ class _Gathering:
     def facts(self) -> Facts:
         unanswered = self._unanswered()  # first, so that a task which ends meanwhile is not taken for an empty answer
         known = partial(self._result, block=False)
-        env = self.subject.env
+        env, found = self.subject.env, self._libraries(block=False)
         return Facts(
             target=self.subject.target,
             interpreter=self.interpreter,
@@ -242,6 +290,9 @@ class _Gathering:
             mapped=self.subject.mapped,
             unanswered=unanswered,
             hostname=platform.node() or None,
+            libraries=found.libraries,
+            asked=found.asked,
+            near_names=found.near_names,
         )
 
     def _unanswered(self) -> tuple[Unanswered, ...]:
@@ -268,4 +319,5 @@ class _Gathering:
         watched = {
             module for name, checker in frameworks.checkers().items() for module in (name, *checker.watched_modules)
         }
+        watched |= {module for library in frameworks.described().values() for module in library.watched_modules}
         return tuple(module for module in list(sys.modules) if module in watched)

@@ -16,6 +16,7 @@ from ipygpu.frameworks.base.xla import XlaChecker
 from ipygpu.nvidia import cudnn
 from ipygpu.nvidia.libcuda import LIBCUDA, WINDOWS_LIBCUDA
 from ipygpu.system.children import Children
+from ipygpu.system.files import in_real_folder
 from ipygpu.system.loader import Loader, library_path_variable, loader_for
 
 _DRIVER = {"Linux": LIBCUDA, "Windows": WINDOWS_LIBCUDA}
@@ -44,7 +45,7 @@ class Resolver:
         return replace(
             install,
             lookups=lookups,
-            exact=self._loader(self.subject.env).exact,
+            exact=self.loader(self.subject.env).exact,
             cudnn=cudnn.version(front) if front else None,
             folder_times=times,
         )
@@ -56,7 +57,13 @@ class Resolver:
         search = checker.xla_search(build, self.interpreter, dict(env))
         return xla.find_tools(search, env, self.subject.target.cwd, self.children)
 
-    def elsewhere(self, variables: Variables, driver: tuple[Lookup, ...], installs: Mapping[str, Install]) -> Elsewhere:
+    def elsewhere(
+        self,
+        variables: Variables,
+        driver: tuple[Lookup, ...],
+        installs: Mapping[str, Install],
+        lesser: Mapping[str, Install],
+    ) -> Elsewhere:
         """Asks again, under `variables`, only for what fails in the target."""
         env = with_loader_variables(self.subject.env, variables)
         if (name := library_path_variable()) in variables:
@@ -69,14 +76,19 @@ class Resolver:
             if failing and env != self.subject.env:
                 answers = self._resolve(build, env, (), watched=failing)
                 found[name] = {lookup.soname: lookup.path for lookup in answers if lookup.path and lookup.ok}
+        for name, library in lesser.items():
+            absent = [lookup.soname for lookup in library.lookups or () if lookup.path is None]
+            if absent and env != self.subject.env:
+                there = self.loader(env).open(absent, None, []).found
+                found[name] = {soname: in_real_folder(there[soname]) for soname in absent if soname in there}
         tools = {
-            name: there
+            name: found_there
             for name, install in installs.items()
-            if install.tools and not install.tools.complete and (there := self.tools(install.build, variables))
+            if install.tools and not install.tools.complete and (found_there := self.tools(install.build, variables))
         }
         return Elsewhere(found, tools)
 
-    def _loader(self, env: Mapping[str, str]) -> Loader:
+    def loader(self, env: Mapping[str, str]) -> Loader:
         python = self.interpreter.executable
         if self.system == "Windows" and self.interpreter.prefix != self.interpreter.base_prefix:
             python = os.path.join(self.interpreter.base_prefix, "python.exe")
@@ -97,5 +109,5 @@ class Resolver:
             plan = [Request((_DRIVER[self.system],))] if self.system in _DRIVER else []
         prefix = self.interpreter.prefix
         return libraries.resolve(
-            plan, self._loader(env), loaded, prefix=prefix, is_imported=is_imported, watched=watched
+            plan, self.loader(env), loaded, prefix=prefix, is_imported=is_imported, watched=watched
         )

@@ -16,7 +16,7 @@ from ipygpu.facts import Build, Interpreter, Package, Variables
 from ipygpu.system.children import Children, records
 from ipygpu.system.files import is_within, read_text, same_file
 
-MODULES = [*frameworks.checkers(), "ipykernel", "pip", "pkg_resources"]
+MODULES = [*frameworks.checkers(), *frameworks.library_modules(), "ipykernel", "pip", "pkg_resources"]
 PROBE_ARGUMENTS = ["-B", script("describe_python"), *MODULES]
 
 

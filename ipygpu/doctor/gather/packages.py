@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ipygpu import frameworks
+from ipygpu.doctor.gather.distributions import Distribution
 from ipygpu.facts import Interpreter, OwnedFile, Package
 from ipygpu.nvidia.libraries import LIBRARIES, stem_of
 from ipygpu.system.files import list_folder, read_text
@@ -24,47 +25,33 @@ _OF_INTEREST = re.compile(
     )
 )
 _WITHOUT_REQUIREMENTS = ("nvidia-", "protobuf", "setuptools", "jupyter-")
-_REQUIREMENT_OF_INTEREST = re.compile(r"^Requires-Dist: ((?:nvidia|cuda-|protobuf|numpy|tensorboard).*)", re.MULTILINE)
+_REQUIREMENTS_OF_INTEREST = ("nvidia", "cuda-", "protobuf", "numpy", "tensorboard")
 _FOR_ONE_CUDA = re.compile(r"(nvidia-.*)-cu\d+")
 _CONDA_OWNERS = {"cudatoolkit", *(library.conda for library in LIBRARIES.values())}
 
 
-def installed(interpreter: Interpreter) -> tuple[Package, ...]:
+def installed(distributions: Sequence[Distribution]) -> tuple[Package, ...]:
     """In `sys.path` order, so the first of a name is the one that counts."""
-    folders = list(dict.fromkeys(interpreter.path))
-    packages = [package for folder in folders for package in _in_folder(folder)]
+    packages = [as_package(found) for found in distributions if found.version and _OF_INTEREST.fullmatch(found.name)]
     wheels = {package.name: match[1] for package in packages if (match := _FOR_ONE_CUDA.fullmatch(package.name))}
     twins = [name for name, wheel in wheels.items() if list(wheels.values()).count(wheel) > 1]
     # Finding who requires a package means reading every package's metadata, so it is done only for these.
-    dependants = _dependants(folders, twins) if twins else {}
+    dependants = _dependants(distributions, twins) if twins else {}
     return tuple(replace(package, required_by=tuple(dependants.get(package.name, ()))) for package in packages)
 
 
-def _distributions(folder: str) -> Iterator[tuple[str, str, str]]:
-    """The name, the version and the metadata folder of each."""
-    for entry in list_folder(folder):
-        if match := re.fullmatch(r"([^-]+)-([^-]+).*\.(?:dist|egg)-info", entry):
-            yield _normalised(match[1]), match[2], os.path.join(folder, entry)
+def as_package(distribution: Distribution) -> Package:
+    name, metadata = distribution.name, distribution.metadata
+    lines = () if name.startswith(_WITHOUT_REQUIREMENTS) else distribution.requires
+    requires = tuple(line for line in lines if line.startswith(_REQUIREMENTS_OF_INTEREST))
+    return Package(name, distribution.version, metadata, read_text(metadata, "INSTALLER").strip(), requires)
 
 
-def _normalised(name: str) -> str:
-    return re.sub(r"[_.]+", "-", name).lower()
-
-
-def _in_folder(folder: str) -> Iterator[Package]:
-    for name, version, metadata in _distributions(folder):
-        if _OF_INTEREST.fullmatch(name):
-            text = "" if name.startswith(_WITHOUT_REQUIREMENTS) else read_text(metadata, "METADATA")
-            requires = tuple(_REQUIREMENT_OF_INTEREST.findall(text))
-            yield Package(name, version, metadata, read_text(metadata, "INSTALLER").strip(), requires)
-
-
-def _dependants(folders: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
+def _dependants(distributions: Sequence[Distribution], names: Sequence[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for name, version, metadata in (distribution for folder in folders for distribution in _distributions(folder)):
-        required = re.findall(r"^Requires-Dist: ([\w.-]+)", read_text(metadata, "METADATA"), re.MULTILINE)
-        for wheel in set(names) & set(map(_normalised, required)):
-            found.setdefault(wheel, []).append(f"{name} {version}")
+    for distribution in distributions:
+        for wheel in set(names) & distribution.required_names(with_extras=True):
+            found.setdefault(wheel, []).append(f"{distribution.name} {distribution.version}")
     return found
 
 

@@ -1,10 +1,13 @@
-"""`--run`: a framework's real run in a child, with what it printed."""
+"""`--run`: the real run of a framework or a library in a child, with what it printed."""
 
 from __future__ import annotations
 
+import os
+
+from ipygpu import frameworks
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.probes import script
-from ipygpu.facts import Trial
+from ipygpu.facts import Build, Trial
 from ipygpu.frameworks.base.check import TrialScript
 from ipygpu.system.children import Children, records
 
@@ -13,16 +16,27 @@ _KEPT_LINES = 60
 
 def run(trial: TrialScript, subject: Subject, children: Children, timeout: float) -> Trial:
     scratch = children.scratch()
-    argv = [
-        subject.python,
-        *subject.flags,
-        "-B",
-        script("run_framework"),
-        trial.path,
-        scratch,
-        *subject.preloaded,
-    ]
-    env = {**subject.env, **trial.variables, "TMPDIR": scratch}
+    arguments = [script("run_framework"), trial.path, scratch]
+    return _run(arguments, {**trial.variables, "TMPDIR": scratch}, subject, children, timeout)
+
+
+def run_library(build: Build, subject: Subject, children: Children, timeout: float) -> Trial:
+    """One that has no description is only imported, after its framework as its users would."""
+    trial = frameworks.checker_of(build.name).trial
+    modules = [os.path.basename(build.location)]
+    variables = {"TMPDIR": children.scratch()}
+    if build.runs_on and (host := frameworks.checkers()[build.runs_on].trial):
+        modules.insert(0, build.runs_on)
+        variables |= host.variables
+    arguments = [script("run_library"), ",".join(modules), trial.path if trial else ""]
+    return _run(arguments, variables, subject, children, timeout)
+
+
+def _run(
+    arguments: list[str], variables: dict[str, str], subject: Subject, children: Children, timeout: float
+) -> Trial:
+    argv = [subject.python, *subject.flags, "-B", *arguments, *subject.preloaded]
+    env = subject.env | variables
     outcome = children.run(argv, env=env, cwd=subject.target.cwd, timeout=timeout)
     answer = records(outcome.stdout)
     lines = list(dict.fromkeys(line.strip()[:400] for line in outcome.stderr.splitlines() if line.strip()))

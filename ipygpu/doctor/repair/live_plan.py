@@ -134,7 +134,7 @@ def _folders_for_children(wanted: list[str], before: Facts) -> tuple[list[str], 
 
 def _in_dependency_order(wanted: list[str], facts: Facts) -> tuple[str, ...]:
     """A library that is loaded by its path searches only its own RUNPATH, so we load its dependencies first."""
-    lookups = [lookup for install in facts.installs.values() for lookup in install.lookups or ()]
+    lookups = [lookup for install in facts.every_install.values() for lookup in install.lookups or ()]
     working = [lookup.path for lookup in lookups if lookup.ok and lookup.path]
     # The best copy is one that is loaded already, then a wanted one, then one that a framework finds.
     preferred = {soname_of(path): path for path in (*working, *wanted, *facts.mapped)}

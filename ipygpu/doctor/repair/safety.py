@@ -20,7 +20,7 @@ def why_unsafe(folder: str, wanted: Collection[str], facts: Facts) -> str | None
     other_files = set(list_folder(folder)) - set(map(os.path.basename, wanted))
     if any(name.startswith(_SYSTEM_LIBRARIES) for name in other_files):
         return "it also holds system libraries, which could break other programs"
-    for framework, install in facts.installs.items():
+    for framework, install in facts.every_install.items():
         for lookup in install.lookups or ():
             competes = lookup.ok and lookup.soname in other_files
             if competes and not same_file(lookup.path or "", os.path.join(folder, lookup.soname)):

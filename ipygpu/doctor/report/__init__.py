@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ipygpu.display.page import Page
-from ipygpu.doctor.report import summary, tables
+from ipygpu.doctor.report import libraries, summary, tables
 from ipygpu.doctor.rules import GpuState, judge
 from ipygpu.facts import Facts, serialise
 from ipygpu.findings import Finding, Verdict, verdict_of
@@ -39,16 +39,22 @@ class Report(Showable):
         self.frameworks: dict[str, FrameworkStatus] = {
             name: FrameworkStatus(facts.installs[name].build.version, state) for name, state in judgement.states.items()
         }
+        self.libraries: dict[str, FrameworkStatus] = {
+            name: FrameworkStatus(facts.libraries[name].build.version, state)
+            for name, state in judgement.libraries.items()
+        }
+        self._judgement = judgement
         self.verdict: Verdict = verdict_of(self.findings)
         self._headline = summary.headline(facts, judgement)
         self.summary: str = self._headline.text
 
     @property
     def gpu_usable(self) -> bool:
-        """Whether a framework is ready or, with none installed, whether CUDA sees a device."""
+        """Whether a framework is ready. With none installed, whether CUDA sees a device that a library may use."""
         if self.frameworks:
             return any(status.gpu == "ready" for status in self.frameworks.values())
-        return bool(self._facts.gpus) and self.verdict != "error"
+        states = [self.libraries[name].gpu for name in libraries.subjects(self._facts, self._judgement)]
+        return bool(self._facts.gpus) and self.verdict != "error" and set(states) != {"blocked"}
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -56,6 +62,7 @@ class Report(Showable):
             "verdict": self.verdict,
             "summary": self.summary,
             "frameworks": {name: asdict(status) for name, status in self.frameworks.items()},
+            "libraries": {name: asdict(status) for name, status in self.libraries.items()},
             "findings": [finding.to_dict() for finding in self.findings],
             "facts": serialise.to_dict(self._facts),
         }
@@ -70,7 +77,7 @@ class Report(Showable):
             headline=self._headline,
             subject=summary.subject_line(facts),
             findings=self.findings,
-            tables=tuple(filter(None, (differences, *tables.trials(facts)))),
+            tables=tuple(filter(None, (differences, libraries.table(facts, self._judgement), *tables.trials(facts)))),
             marks=summary.marks(facts, self.findings),
             details=tables.details(facts),
             expanded=self._verbose,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ipygpu import frameworks
 from ipygpu.display.page import Mark
 from ipygpu.display.words import capitalised, count, listing
+from ipygpu.doctor.report import libraries
 from ipygpu.doctor.rules import Judgement
 from ipygpu.doctor.rules.compiler import ptxas_severity
 from ipygpu.doctor.rules.trials import is_proof
@@ -45,22 +46,28 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
     verdict, gpu = verdict_of(judgement.findings), _hardware(facts)
     codes = [finding.code for finding in judgement.findings]
 
+    states = {name: state for name, state in judgement.states.items() if name in facts.asked or not facts.asked}
+    states |= {name: judgement.libraries[name] for name in libraries.subjects(facts, judgement)}
+
     def in_state(wanted: str) -> list[str]:
-        return [build_title(facts.installs[name].build) for name, state in judgement.states.items() if state == wanted]
+        return [build_title(facts.every_install[name].build) for name, state in states.items() if state == wanted]
 
     ready, blocked, unknown = in_state("ready"), in_state("blocked"), in_state("unknown")
     if facts.pending:
         return Mark("pending", f"Waiting for {_waiting_for(facts)}. This is what is known so far.")
+    if "package-missing" in codes:
+        absent = [finding.library or "" for finding in judgement.findings if finding.code == "package-missing"]
+        return Mark(verdict, f"{listing(absent)} {'is' if len(absent) == 1 else 'are'} not installed here.")
     if "no-gpu" in codes and verdict != "error":
         return Mark(
             verdict,
             "There is no NVIDIA GPU here" + (f", so {listing(blocked)} can't use one." if blocked else "."),
         )
-    if verdict == "error":
+    if verdict == "error" or (blocked and not (ready or judgement.states)):
         who = listing(blocked) or capitalised(target_name(facts))
         return Mark(verdict, f"{who} can't use {gpu}" + (f", though {listing(ready)} can." if ready else "."))
     if ready:
-        trials = [facts.trials.get(name) for name, state in judgement.states.items() if state == "ready"]
+        trials = [facts.trials.get(name) for name, state in states.items() if state == "ready"]
         is_proven = all(trial and is_proof(trial) for trial in trials)
         does = "ran on" if is_proven else f"{'is' if len(ready) == 1 else 'are'} ready for"
         warnings = sum(finding.severity == "warning" for finding in judgement.findings)
@@ -68,7 +75,13 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
             verdict,
             f"{listing(ready)} {does} {gpu}" + (f", with {count(warnings, 'warning')}." if warnings else "."),
         )
-    if facts.gpus and not judgement.states:
+    if facts.gpus and not states and judgement.libraries:
+        able = [
+            build_title(facts.libraries[name].build) for name, state in judgement.libraries.items() if state == "ready"
+        ]
+        ending = f"and {listing(able)} can use it" if able else "but no library here is known to be able to use it"
+        return Mark(verdict, f"CUDA sees {gpu}, {ending}.")
+    if facts.gpus and not states:
         return Mark(verdict, f"CUDA sees {gpu}, but {target_name(facts)} has no framework to use it.")
     who = listing(unknown or blocked) or target_name(facts)
     return Mark("unknown" if verdict == "ok" else verdict, f"It is not known whether {who} can use {gpu}.")

@@ -75,7 +75,10 @@ def _library_rows(facts: Facts, columns: list[str]) -> dict[str, dict[str, str]]
     """The effect of those variables: each library that loads under one set and not here."""
     failing = [("driver", lookup) for lookup in facts.driver_lookups if not lookup.ok]
     failing += [
-        (name, lookup) for name, install in facts.installs.items() for lookup in install.lookups or () if not lookup.ok
+        (name, lookup)
+        for name, install in facts.every_install.items()
+        for lookup in install.lookups or ()
+        if not lookup.ok
     ]
     patterns: dict[tuple[str, ...], list[str]] = {}
     for owner, lookup in failing:
@@ -120,7 +123,7 @@ def trials(facts: Facts) -> Iterator[Table]:
 
 
 def details(facts: Facts) -> tuple[Table, ...]:
-    installs = facts.wanted_installs.values()
+    installs = [*facts.wanted_installs.values(), *(found for found in facts.libraries.values() if found.lookups)]
     tables = (_machine(facts), *map(_install, installs), comparison(facts, only_differences=False))
     return tuple(filter(None, tables))
 

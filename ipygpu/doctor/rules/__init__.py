@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from ipygpu import frameworks
 from ipygpu.doctor.rules import (
@@ -15,7 +14,9 @@ from ipygpu.doctor.rules import (
     driver,
     environment,
     libraries,
+    library_states,
     ordering,
+    packages,
     resources,
     settings,
     tensorboard,
@@ -26,16 +27,20 @@ from ipygpu.facts.tasks import DRIVER_TASKS, Reason, Task, Unanswered
 from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base.check import Rule
 
-GpuState = Literal["ready", "blocked", "unknown"]
+GpuState = library_states.GpuState
 
 _CHECKERS = frameworks.checkers().values()
 # Causes come before what they could explain. Findings of one severity keep this order.
 RULES: tuple[Rule, ...] = (
+    packages.absent,
     environment.wrong_environment,
     environment.shadowed,
     environment.overwritten,
     driver.no_device,
     driver.nvml,
+    packages.requirements,
+    packages.mismatch,
+    *(rule for library in frameworks.described().values() for rule in library.rules),
     builds.cpu_only,
     *(rule for checker in _CHECKERS for rule in checker.build_rules),
     builds.cpu_instructions,
@@ -60,16 +65,22 @@ RULES: tuple[Rule, ...] = (
     resources.threads,
     resources.memory,
     tensorboard.health,
+    packages.harmless_requirements,
+    packages.damaged_records,
 )
 _RANK = {"error": 0, "warning": 1, "info": 2}
 # These are faults of the kernel that no GPU would put right.
-_ERRORS_ANYWHERE = ("wrong-environment", "framework-shadowed", "cpu-lacks-avx", "run-failed")
+_ERRORS_ANYWHERE = (
+    *("wrong-environment", "framework-shadowed", "cpu-lacks-avx", "run-failed"),
+    *("package-missing", "package-mismatch", "requirement-unmet", "keras-backend-missing"),
+)
 
 
 @dataclass(frozen=True)
 class Judgement:
     findings: tuple[Finding, ...]
     states: dict[str, GpuState]
+    libraries: dict[str, GpuState]
 
 
 def judge(facts: Facts) -> Judgement:
@@ -85,12 +96,16 @@ def judge(facts: Facts) -> Judgement:
     findings += settings.stale_listing(facts, findings)
     every_rule_ran = all(task.task is not Task.RULE for task in unanswered)
     states = {name: _state(name, facts, findings, every_rule_ran) for name in facts.installs}
+    in_libraries = {name: library_states.state(name, facts, findings, states) for name in facts.libraries}
+    has_gpu = all(finding.code != "no-gpu" for finding in findings)
     findings = [_in_context(finding, facts, findings, states) for finding in findings]
+    findings = [library_states.weighed(finding, facts, has_gpu=has_gpu) for finding in findings]
     findings += map(_unknown, unanswered)
     findings = [finding for finding in findings if facts.is_wanted(finding.framework)]
     states = {name: state for name, state in states.items() if facts.is_wanted(name)}
-    findings.sort(key=lambda finding: _RANK[finding.severity])
-    return Judgement(tuple(ordering.one_change_at_a_time(findings)), states)
+    findings.sort(key=lambda finding: (_RANK[finding.severity], finding.framework in facts.libraries))
+    findings = ordering.one_change_at_a_time(findings)
+    return Judgement(tuple(library_states.attributed(finding, facts) for finding in findings), states, in_libraries)
 
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:
@@ -127,7 +142,8 @@ def _state(name: str, facts: Facts, findings: list[Finding], every_rule_ran: boo
 
 def _in_context(finding: Finding, facts: Facts, findings: list[Finding], states: dict[str, GpuState]) -> Finding:
     if "ready" in states.values():
-        is_unused = finding.framework not in (*facts.imported, facts.wanted)
+        needed = (facts.libraries[name].build.runs_on for name in facts.asked if name in facts.libraries)
+        is_unused = finding.framework not in (*facts.imported, facts.wanted, *facts.asked, *needed)
         # Keeping TensorFlow off the GPU while it feeds another framework is common, and meant.
         if finding.code == "gpu-disabled" or (finding.code == "cpu-only-build" and is_unused):
             return replace(finding, severity="info")

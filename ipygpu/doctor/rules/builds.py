@@ -25,12 +25,12 @@ def _capability(number: int) -> str:
 
 
 def cpu_only(facts: Facts) -> Iterator[Finding]:
-    for name, install in facts.installs.items():
+    for name, install in facts.every_install.items():
         build = install.build
         if build.has_cuda is False and facts.host.system != "Darwin":
             origin = f"{build.packages[0].name} {build.packages[0].version}" if build.packages else build_title(build)
             evidence = [Evidence("installed", f"{origin} in {build.location}")]
-            evidence += frameworks.checkers()[name].cpu_build_evidence()
+            evidence += frameworks.checker_of(name).cpu_build_evidence()
             if build.is_from_conda:
                 evidence.append(Evidence("why", "conda picks CPU builds when it solves on a machine with no GPU"))
             kind = f"a build for {build.accelerator}" if build.accelerator else "a CPU-only build"
@@ -56,8 +56,10 @@ def cpu_instructions(facts: Facts) -> Iterator[Finding]:
 
 def driver_age(facts: Facts) -> Iterator[Finding]:
     offered = driver_cuda(facts)
-    for name, install in facts.installs.items():
+    for name, install in facts.every_install.items():
         build = install.build
+        if build.runs_on:  # then its framework's finding says it
+            continue
         if not (offered and build.cuda and offered[0] < build.cuda[0] and (facts.gpus or facts.cards)):
             continue
         version = facts.nvml.version if facts.nvml else None
@@ -67,7 +69,7 @@ def driver_age(facts: Facts) -> Iterator[Finding]:
             Evidence("driver", f"{version or 'of unknown version'}, which runs CUDA {offered[0]} and earlier"),
             Evidence("needs", f"CUDA {dotted(build.cuda[:2])}, so driver {wanted}"),
         ]
-        if frameworks.checkers()[name].lists_gpu_with_old_driver:
+        if frameworks.checker_of(name).lists_gpu_with_old_driver:
             evidence.append(_FIRST_OPERATION_FAILS)
         note = f"“Please update the NVIDIA driver to {wanted}; my software needs CUDA {build.cuda[0]}.”"
         text = f"{capitalised(driver_fixes.update(facts))}, or send your administrator: {note}"

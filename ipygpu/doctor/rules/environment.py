@@ -61,10 +61,18 @@ def wrong_environment(facts: Facts) -> Iterator[Finding]:
         and gains(neighbour)
     ]
     useful.sort(key=lambda neighbour: not any(build.has_cuda for build in gains(neighbour)))
+    is_searching = facts.awaits(Task.SHELL, Task.TERMINAL_PYTHON, Task.OTHER_KERNELS, Task.GPU_PACKAGES)
     if useful:
         yield _elsewhere(facts, useful, gains(useful[0]), here)
-    elif not here and not facts.awaits(Task.SHELL, Task.TERMINAL_PYTHON, Task.OTHER_KERNELS):
+    elif not (here or is_searching) and (facts.wanted or not (facts.libraries or facts.asked)):
         yield _no_framework(facts)
+
+
+def _needs_no_framework(facts: Facts) -> bool:
+    """Whether the user's work is with a library that uses the GPU by itself."""
+    builds = (library.build for library in facts.libraries.values())
+    in_use = [build for build in builds if (build.name in facts.asked if facts.asked else not build.is_optional)]
+    return not facts.wanted and any(build.runs_on is None for build in in_use)
 
 
 def _elsewhere(facts: Facts, useful: list[Neighbour], gained: list[Build], here: dict[str, Build]) -> Finding:
@@ -75,7 +83,7 @@ def _elsewhere(facts: Facts, useful: list[Neighbour], gained: list[Build], here:
         evidence.append(Evidence(label, _describe(neighbour.interpreter, neighbour.builds)))
     place = f"the kernel {best.kernel_name!r}" if best.kernel_name else "your terminal's Python"
     names = listing(frameworks.title(build.name) for build in gained)
-    if any(build.has_cuda is not False for build in here.values()):
+    if any(build.has_cuda is not False for build in here.values()) or (not here and _needs_no_framework(facts)):
         title = f"{names} can be imported by {place}, and not by {target}."
         return Finding("framework-elsewhere", "info", title, tuple(evidence), Fix("Nothing, unless you need it here."))
 
@@ -158,9 +166,11 @@ def _hidden_by_another(facts: Facts, install: Install, hidden: Build) -> Finding
 
 
 def overwritten(facts: Facts) -> Iterator[Finding]:
-    for name, install in facts.installs.items():
+    for name, install in facts.every_install.items():
         build = install.build
         versions = {package.version for package in build.packages}
+        if name in facts.libraries and build.has_cuda is not False:
+            continue  # where a library's CUDA build came last, the loader says whether it works
         if len(build.packages) > 1 and not (build.has_cuda and len(versions) == 1):
             ending = "." if build.has_cuda else ", and the CPU-only one came last."
             yield Finding(

@@ -62,10 +62,9 @@ def _finding(facts: Facts, code: str, framework: str | None, failures: list[Fail
         evidence.append(Evidence("effect", "training works, but profiles have no GPU events"))
     elif "required" not in roles:
         is_cudnn = all(stem_of(failure.lookup.soname) == "cudnn" for failure in failures)
-        evidence.append(
-            Evidence("effect", "a few special operations fail" if is_cudnn else "some linear algebra fails")
-        )
-    if framework and not facts.installs[framework].exact:
+        effect = "a few special operations fail" if is_cudnn else "some linear algebra fails"
+        evidence.append(Evidence("effect", "some of its operations fail" if framework in facts.libraries else effect))
+    if framework and not facts.every_install[framework].exact:
         evidence.append(Evidence("method", "a plain search, because the loader can't be asked here"))
     severity: Severity = "error" if "required" in roles else "warning"
     return Finding(
@@ -185,6 +184,16 @@ def _where_the_path_was_lost(facts: Facts, failure: Failure) -> str:
     return f"{source}, and {started} was started without them"
 
 
+def _would_lose_its_copy(facts: Facts, replacements: tuple[str, ...]) -> str | None:
+    """A process has one library of each name, so a lesser library's repair must leave the frameworks theirs."""
+    offered = {os.path.basename(path): os.path.dirname(path) for path in replacements}
+    for name, install in facts.installs.items():
+        in_use = (lookup for lookup in install.lookups or () if lookup.ok and lookup.soname in offered)
+        if any(offered[lookup.soname] not in (lookup.folder, lookup.real_folder) for lookup in in_use):
+            return frameworks.title(name)
+    return None
+
+
 def _fix(facts: Facts, code: str, framework: str | None, failures: list[Failure]) -> Fix:
     if code == "unknown":
         return Fix("Check again, and allow longer with --timeout. A slow or networked disk is the usual cause.")
@@ -192,6 +201,8 @@ def _fix(facts: Facts, code: str, framework: str | None, failures: list[Failure]
     if facts.host.system == "Windows" and (by_hand := dlls.fix_by_hand(facts, code, lookups)):
         return by_hand
     if replacements := tuple(dict.fromkeys(failure.replacement for failure in failures if failure.replacement)):
+        if framework in facts.libraries and (loser := _would_lose_its_copy(facts, replacements)):
+            return Fix(f"These would replace the copies that {loser} uses, so keep the two in separate environments.")
         late = next(filter(None, (too_late(facts, failure.framework, failure.lookup) for failure in failures)), None)
         fix = AutomaticFix(libraries=replacements, activate=code == "env-not-activated", too_late=late)
         offered = fixes.offer(facts, fix)

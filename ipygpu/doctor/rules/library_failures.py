@@ -5,7 +5,7 @@ from __future__ import annotations
 import ntpath
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ipygpu.doctor.rules import dlls, system_libraries
@@ -58,12 +58,23 @@ class Group(NamedTuple):
 def grouped_failures(facts: Facts) -> dict[Group, list[Failure]]:
     """What fails for the same reason as the driver goes with the driver."""
     groups = {Group(failure.code, None): [failure] for failure in _failures(facts, None, facts.driver_lookups)}
-    for name, install in facts.installs.items():
-        for failure in _failures(facts, name, install.lookups or ()):
+    for name, install in facts.every_install.items():
+        failures = list(_failures(facts, name, install.lookups or ()))
+        for failure in _root_cause(failures) if name in facts.libraries else failures:
             shares_the_cause = Group(failure.code, None) in groups and failure.replacement
             source = None if failure.replacement else dlls.source_of(failure.lookup)
             groups.setdefault(Group(failure.code, None if shares_the_cause else name, source), []).append(failure)
     return groups
+
+
+def _root_cause(failures: list[Failure]) -> list[Failure]:
+    """A library that lacks its own CUDA must not be offered another's cuRAND or cuDNN, which are named alike."""
+    absent = [failure for failure in failures if failure.code in ("library-wrong-version", "library-missing")]
+    if not any(failure.lookup.role == "required" for failure in absent):
+        return failures
+    is_another_cuda = any(failure.code == "library-wrong-version" for failure in absent)
+    code = "library-wrong-version" if is_another_cuda else "library-missing"
+    return [replace(failure, code=code) for failure in absent]
 
 
 def _failures(facts: Facts, framework: str | None, lookups: tuple[Lookup, ...]) -> Iterator[Failure]:

@@ -8,7 +8,7 @@ from ipygpu import frameworks
 from ipygpu.display.words import dotted, listing
 from ipygpu.facts import Build, Facts, Lookup, OwnedFile
 from ipygpu.findings import Fix
-from ipygpu.frameworks.base import fixes
+from ipygpu.frameworks.base import choices, fixes
 from ipygpu.frameworks.base.builds import build_title
 from ipygpu.frameworks.base.install import (
     can_install,
@@ -17,8 +17,8 @@ from ipygpu.frameworks.base.install import (
     uses_conda,
 )
 from ipygpu.frameworks.base.installers import reinstall
-from ipygpu.frameworks.base.replacing import own_environment
-from ipygpu.nvidia.libraries import stem_of, title_of
+from ipygpu.frameworks.base.replacing import get_cuda_build, own_environment
+from ipygpu.nvidia.libraries import major_of, stem_of, title_of
 from ipygpu.system.loader import library_path_variable
 
 _TOOLKITS = "https://developer.nvidia.com/cuda-toolkit-archive"
@@ -26,16 +26,27 @@ _TOOLKITS = "https://developer.nvidia.com/cuda-toolkit-archive"
 
 def install_fix(facts: Facts, code: str, framework: str, lookups: list[Lookup]) -> Fix:
     sonames = [lookup.soname for lookup in lookups]
-    build = facts.installs[framework].build
+    build = facts.every_install[framework].build
     if code == "library-damaged" and (files := _damaged_files(facts, build, lookups)):
         commands = tuple(dict.fromkeys(reinstall(facts, file, is_damaged=True) for file in files))
         return Fix(f"Reinstall it{fixes.then_restart(facts)}:", commands)
-    if any(map(stem_of, sonames)) and (commands := frameworks.checkers()[framework].restore_bundle(facts, build)):
+    if any(map(stem_of, sonames)) and (commands := frameworks.checker_of(framework).restore_bundle(facts, build)):
         return Fix(f"These are part of {build_title(build)}, so reinstall it{fixes.then_restart(facts)}:", commands)
+    if code == "library-wrong-version" and framework in facts.libraries and (fix := _build_for_this_cuda(facts, build)):
+        return fix
     is_mismatch = code == "library-mismatch"
     if is_mismatch:
         sonames += [needed for lookup in lookups for needed in lookup.needs if stem_of(needed)]
     return libraries_fix(facts, build, sonames, f"Install what {build_title(build)} was built for", upgrade=is_mismatch)
+
+
+def _build_for_this_cuda(facts: Facts, build: Build) -> Fix | None:
+    """Changing a lesser library is a smaller step than bringing in a second CUDA."""
+    present = {major_of(copy.path) for copy in facts.copies if copy.own and stem_of(copy.path) == "cudart"}
+    choice = choices.choose(facts, build.name, build)
+    if isinstance(choice, Fix) or choice.cuda[0] not in present or choice.cuda[:1] == (build.cuda or ())[:1]:
+        return None
+    return get_cuda_build(facts, build.name, f"Install its build for CUDA {choice.cuda[0]}, which is the CUDA here")
 
 
 def libraries_fix(facts: Facts, build: Build, sonames: list[str], action: str, *, upgrade: bool = False) -> Fix:
@@ -63,7 +74,7 @@ def _next_step(facts: Facts, build: Build) -> str:
     if uses_conda(facts, build):
         is_found = build.is_from_conda
     else:
-        is_found = frameworks.checkers()[build.name].finds_its_wheels(build, facts.host.system)
+        is_found = frameworks.checker_of(build.name).finds_its_wheels(build, facts.host.system)
     if is_found:
         return fixes.then_restart(facts)
     step = "restart the kernel and run %gpufix" if facts.target.is_kernel else "run `ipygpu fix` or %gpufix"

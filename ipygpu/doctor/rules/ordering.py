@@ -16,6 +16,8 @@ def one_change_at_a_time(findings: list[Finding]) -> list[Finding]:
     build is replaced, the commands for the old build's libraries wait too.
     """
     changing = [finding for finding in findings if _has(finding, LibraryCommand)]
+    if all(finding.severity == "info" and finding.framework not in frameworks.checkers() for finding in changing):
+        return findings  # notes about lesser libraries are offers, of which a user takes one or none
     own = [finding for finding in changing if finding.framework == changing[0].framework]
     kept = [finding for finding in own if _has(finding, BuildCommand)][:1] or own
     waiting = [finding for finding in changing if finding not in kept]
@@ -29,6 +31,6 @@ def _has(finding: Finding, kind: type[str]) -> bool:
 def _after(finding: Finding, first: Finding) -> Finding:
     whose = f"{frameworks.title(first.framework)}'s" if first.framework else "the"
     text = f"First follow {whose} fix for [{first.code}], which changes the CUDA libraries here. Then check again."
-    if finding.framework and finding.framework != first.framework:
-        text += f" To mend only {frameworks.title(finding.framework)}, check with --framework {finding.framework}."
+    if finding.framework in frameworks.checkers() and finding.framework != first.framework:
+        text += f" To mend only {frameworks.title(str(finding.framework))}, check with --framework {finding.framework}."
     return replace(finding, fix=Fix(text))

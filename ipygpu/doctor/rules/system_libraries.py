@@ -23,7 +23,7 @@ def is_culprit(lookup: Lookup) -> bool:
 
 
 def findings(facts: Facts) -> Iterator[Finding]:
-    for name, install in facts.installs.items():
+    for name, install in facts.every_install.items():
         for lookup in filter(is_culprit, install.lookups or ()):
             error = f"{lookup.error}, for {lookup.needed_by}" if lookup.needed_by else str(lookup.error)
             evidence = [Evidence("gets", lookup.path or ""), Evidence("error", error)]
@@ -54,8 +54,8 @@ def _use_other(facts: Facts, lookup: Lookup) -> Fix:
 def _get_newer(lookup: Lookup) -> Fix:
     if lookup.soname.startswith(("libstdc++", "libgcc_s", "libgomp")):
         return Fix(
-            "Install the framework in a conda-forge environment, which comes with a newer copy. "
-            "Check again there, because a framework from pip may need a repair to find that copy. "
+            "Install it in a conda-forge environment, which comes with a newer copy. "
+            "Check again there, because a package from pip may need a repair to find that copy. "
             "Or, on a cluster, load the module of a newer GCC before you start Jupyter."
         )
-    return Fix("Use a container or a machine with a newer Linux, or an older release of the framework.")
+    return Fix("Use a container or a machine with a newer Linux, or an older release of the package.")

@@ -24,7 +24,7 @@ _CUPTI_REFUSAL = re.compile(
 
 
 def is_harmless(framework: str, line: str) -> bool:
-    script = frameworks.checkers()[framework].trial
+    script = frameworks.checker_of(framework).trial
     return script is not None and any(re.search(pattern, line) for pattern in script.harmless_log_lines)
 
 
@@ -33,6 +33,8 @@ def is_routine(line: str) -> bool:
 
 
 def is_proof(trial: Trial) -> bool:
+    if "first operation" in trial.seconds:  # a library's trial checks its own result
+        return bool(trial.on_gpu)
     return bool(trial.on_gpu) and len(trial.differences) == 2 and max(trial.differences.values()) <= _TOLERANCE
 
 
@@ -81,7 +83,8 @@ def _result(facts: Facts, name: str, trial: Trial) -> Finding | None:
     if trial.on_gpu is False and facts.gpus:
         fix = Fix("ipygpu found no cause for this, so please report it with the output of --markdown.")
         return Finding("run-found-no-gpu", "error", f"{who} ran on the CPU: it saw no GPU.", errors, fix, name)
-    return _empty_profile(facts, name, trial) if trial.on_gpu and not trial.gpu_events else None
+    was_profiled = trial.on_gpu and name in facts.installs
+    return _empty_profile(facts, name, trial) if was_profiled and not trial.gpu_events else None
 
 
 def _is_gpu_taken(facts: Facts, trial: Trial) -> bool:

@@ -36,6 +36,10 @@ class Checker(ABC):
     """The folders under site-packages in which it bundles NVIDIA's libraries."""
     linked_as = ""
     """A pattern for the names of its shared libraries, which packages that are built on it link to."""
+    symbols = ""
+    """A pattern for the start of the symbols that those libraries define."""
+    own_parts = ""
+    """A pattern for other distributions that are part of it, and so are not listed as libraries."""
     watched_modules: tuple[str, ...] = ()
     """Other modules of which its rules need to know whether they are imported."""
 
@@ -97,6 +101,13 @@ class Checker(ABC):
     def conda_cuda_package(self) -> str:
         """The conda package that has a CPU build and a CUDA build."""
         return self.conda_package or self.name
+
+    def conda_cuda_spec(self, version: str) -> str:
+        return f"{self.conda_cuda_package()}={version}=cuda*"
+
+    def refusal(self, build: Build, package: str, version: str) -> str | None:
+        """Why it will not be imported beside this version of a package, which is one that its requirements exclude."""
+        return None
 
     def cuda_builds(self, facts: Facts, build: Build | None) -> list[Choice] | Fix:
         """The CUDA builds that could replace `build` on this machine, best first, or what to do where there is none."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ipygpu import frameworks
 from ipygpu.facts import Build, Facts, Version
@@ -40,7 +39,8 @@ class Choice:
         return ("--extra-index-url", self.index) if self.index else ()
 
 
-class Companion(NamedTuple):
+@dataclass(frozen=True)
+class Companion:
     """The release of a package that was built for one build of a framework."""
 
     requirement: str
@@ -49,7 +49,7 @@ class Companion(NamedTuple):
 
 def choose(facts: Facts, name: str, build: Build | None) -> Choice | Fix:
     """The best choice, or what to do where there is none. `build` is what is installed now."""
-    offered = frameworks.checkers()[name].cuda_builds(facts, build)
+    offered = frameworks.checker_of(name).cuda_builds(facts, build)
     if isinstance(offered, Fix):
         return offered
     if build and build.cuda and not machine.suits(facts, build):

@@ -57,13 +57,18 @@ def _pins(facts: Facts, build: Build, named: set[str]) -> list[str]:
 
 def conda_install(facts: Facts, specs: Sequence[str], *options: str, replacing: str | None = None) -> str:
     pins = [
-        f"{frameworks.checkers()[build.name].conda_package or build.name}=={conda_version(build)}"
+        f"{frameworks.checker_of(build.name).conda_package or build.name}=={conda_version(build)}"
         for build in _builds_to_pin(facts, replacing)
         if build.is_from_conda
     ]
     if facts.interpreter.manager == "pixi":
         return LibraryCommand(installers.pixi(facts, "add", *specs, *pins))
     return LibraryCommand(installers.conda(facts, *options, *specs, *pins))
+
+
+def add(facts: Facts, build: Build, *requirements: str) -> str:
+    """With the installer that `build` came from."""
+    return conda_install(facts, requirements) if build.is_from_conda else pip_install(facts, requirements)
 
 
 def conda_version(build: Build) -> str:
@@ -138,7 +143,7 @@ def install_libraries(facts: Facts, build: Build, sonames: Sequence[str], *, upg
     wheels = {library.wheel or "": soname for library, soname in libraries.items()}
     if upgrade:
         return _change_versions(facts, build, [_requirement(facts, build, *wheel) for wheel in wheels.items()])
-    extra = frameworks.checkers()[build.name].with_libraries(build)
+    extra = frameworks.checker_of(build.name).with_libraries(build)
     if extra and len(wheels) > 2 and facts.host.system == "Linux" and not choices.sharers(facts, build.name):
         cap = machine.cudnn_cap(facts, name_in(wheel_for(build, "nvidia-cudnn")), build.cudnn or ())
         return (LibraryCommand(pip_install(facts, [extra, *cap])),)

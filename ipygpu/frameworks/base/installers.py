@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from ipygpu.facts import Facts, OwnedFile
+from ipygpu.facts import Build, Facts, OwnedFile
 from ipygpu.frameworks.base.fixes import shell_command
 
 
@@ -49,6 +49,13 @@ def reinstall_wheel(facts: Facts, name: str, version: str, *options: str) -> str
         return LibraryCommand(pixi(facts, "reinstall", "--environment", environment, name))
     # With --no-deps nothing else can change, and naming a framework would download it again.
     return LibraryCommand(pip(facts, "install", "--force-reinstall", "--no-deps", *options, f"{name}=={version}"))
+
+
+def compile_again(facts: Facts, name: str, build: Build | None, option: str) -> str:
+    """From its source, and past any wheel that an earlier compilation left in the cache."""
+    requirement = f"{name}=={build.version.partition('+')[0]}" if build and build.version else name
+    options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-binary", name, option)
+    return pip(facts, "install", *options, requirement)
 
 
 def reinstall(facts: Facts, file: OwnedFile, *, is_damaged: bool = False) -> str:

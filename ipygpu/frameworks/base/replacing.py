@@ -20,7 +20,7 @@ from ipygpu.nvidia.versions import OLDEST_CAPABILITY
 
 def get_cuda_build(facts: Facts, name: str, action: str) -> Fix:
     """`action` is what the commands do, as the start of a sentence."""
-    build = facts.installs[name].build if name in facts.installs else None
+    build = facts.build_of(name)
     if build and build.is_from_conda and len(build.packages) == 1:
         return _from_conda(facts, build, action)
     choice = choices.choose(facts, name, build)
@@ -71,7 +71,7 @@ def keep_one(facts: Facts, build: Build) -> tuple[str, ...]:
 
 
 def own_environment(facts: Facts, name: str, rival: Build) -> Fix:
-    build = facts.installs[name].build if name in facts.installs else None
+    build = facts.build_of(name)
     who = build_title(build) if build else frameworks.title(name)
     why = (
         f"{who} needs other CUDA libraries than {build_title(rival)}, which is built for CUDA "
@@ -97,7 +97,7 @@ def _by_editing_pixis_manifest(choice: Choice, action: str) -> Fix:
 
 def _from_conda(facts: Facts, build: Build, action: str) -> Fix:
     """conda and pixi solve first and change the environment in one transaction."""
-    checker, gpus = frameworks.checkers()[build.name], machine.capabilities(facts)
+    checker, gpus = frameworks.checker_of(build.name), machine.capabilities(facts)
     if fix := checker.unsupported_system(facts.host.system):
         return fix
     driver = (machine.driver_cuda(facts) or (12,))[0]
@@ -106,7 +106,7 @@ def _from_conda(facts: Facts, build: Build, action: str) -> Fix:
         newest = _newest_cuda(driver, gpus[-1:])
     if newest is None or (build.cuda and build.cuda[0] <= newest and not machine.suits(facts, build)):
         return Fix(f"Choose a release of {frameworks.title(build.name)} that conda-forge has built for this machine.")
-    specs = [f"{checker.conda_cuda_package()}={conda_version(build) or '*'}=cuda*"]
+    specs = [checker.conda_cuda_spec(conda_version(build) or "*")]
     if newest < max(OLDEST_CAPABILITY):
         specs.append(f"cuda-version<{newest + 1}")
     command = conda_install(

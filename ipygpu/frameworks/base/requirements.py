@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,11 @@ def name_in(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
 
 
+def normalised(name: str) -> str:
+    """The one spelling of a distribution's name."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 def public(version: str | None) -> str:
     """The `2.14.1` of `2.14.1+cpu`."""
     return (version or "").partition("+")[0]
@@ -25,17 +30,22 @@ def public(version: str | None) -> str:
 
 def requirements_of(facts: Facts, package: Package) -> Iterator[Requirement]:
     """Those that apply to the target without any extra."""
+    return applying(package.requires, facts.interpreter.version, facts.host.system, facts.host.machine)
+
+
+def applying(lines: Iterable[str], python: str, system: str, machine: str) -> Iterator[Requirement]:
+    """The requirements that apply to this version of Python on this machine, without any extra."""
     from packaging.requirements import InvalidRequirement, Requirement
 
     target = {
-        "python_version": ".".join(facts.interpreter.version.split(".")[:2]),
-        "python_full_version": facts.interpreter.version,
-        "platform_system": facts.host.system,
-        "platform_machine": facts.host.machine,
-        "sys_platform": {"Windows": "win32"}.get(facts.host.system, facts.host.system.lower()),
+        "python_version": ".".join(python.split(".")[:2]),
+        "python_full_version": python,
+        "platform_system": system,
+        "platform_machine": machine,
+        "sys_platform": {"Windows": "win32"}.get(system, system.lower()),
         "extra": "",
     }
-    for line in package.requires:
+    for line in lines:
         with suppress(InvalidRequirement):
             requirement = Requirement(line)
             if requirement.marker is None or requirement.marker.evaluate(target):

@@ -34,6 +34,7 @@ _LIBRARIES = {
 
 class JaxChecker(XlaChecker):
     distributions = r"jax.*|libtpu"
+    own_parts = r"jaxlib|jax-(cuda|rocm).*|libtpu"
     read_once: Mapping[str, Stage] = {
         "XLA_PYTHON_CLIENT_ALLOCATOR": "listed",
         "XLA_PYTHON_CLIENT_MEM_FRACTION": "listed",
@@ -76,6 +77,9 @@ class JaxChecker(XlaChecker):
             packages=owners(location, "version.py", packages, ["jax"]),
             companions={name: by_name[name].version if name in by_name else "not installed" for name in parts},
         )
+
+    def refusal(self, build: Build, package: str, version: str) -> str | None:
+        return "JAX checks the version of jaxlib when it is imported" if package == "jaxlib" else None
 
     def load_plan(self, build: Build, interpreter: Interpreter, system: str) -> list[Request]:
         major = build.cuda[0] if build.cuda else 0

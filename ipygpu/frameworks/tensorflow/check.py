@@ -28,6 +28,8 @@ _BUILD_INFO = "python/platform/build_info.py"
 
 class TensorFlowChecker(XlaChecker):
     distributions = r"(intel-)?tensorflow.*|tf-nightly.*|(pytorch-)?triton"
+    linked_as = r"(libtensorflow\w*|_pywrap_tensorflow_internal)\.so"
+    symbols = r"_Z[A-Z]*(10tensorflow|3tsl|3xla|4absl|15stream_executor)|TFE?_"
     watched_modules = ("triton",)
     read_once: Mapping[str, Stage] = {"TF_FORCE_GPU_ALLOW_GROWTH": "running", "TF_GPU_ALLOCATOR": "running"}
     variables = ("XLA_FLAGS", "TF_MIN_GPU_MULTIPROCESSOR_COUNT")

@@ -24,6 +24,8 @@ class Answer:
     """File to the reason that it won't load."""
     too_old: dict[str, tuple[str, str]] = field(default_factory=dict)
     """For each file that lacks a version of its symbols: the name of the first file that needs one, and the error."""
+    undefined: set[str] = field(default_factory=set)
+    """After binding, every symbol that no file defines."""
 
 
 class Loader(Protocol):

@@ -93,6 +93,7 @@ class GlibcTrace:
         for problem in _NO_VERSION.finditer(listing):
             user = os.path.basename(problem["path"])
             answer.too_old.setdefault(self._absolute(problem["provider"]), (user, problem["error"]))
+        answer.undefined = set(re.findall(r"^undefined symbol: ([^,\s]+)", listing, re.MULTILINE))
         return answer
 
     def copies(self, name: str) -> list[str]:
