@@ -9,12 +9,18 @@ from ipygpu.doctor import checking
 from ipygpu.doctor.gather.gathering import Options
 from ipygpu.doctor.report import Report
 from ipygpu.doctor.rules.libraries import profiler_fault
+from ipygpu.doctor.rules.library_states import BREAK_THE_IMPORT
 from ipygpu.doctor.rules.trials import cupti_refusal
 from ipygpu.facts import Facts
 from ipygpu.findings import Finding
 from ipygpu.frameworks.base.install import pip_install
 
 _QUICK_SECONDS = 5.0
+_UNLOADABLE = (
+    *("library-missing", "library-wrong-version", "library-unreachable", "library-damaged", "library-shadowed"),
+    *("library-mismatch", "library-overwritten", "system-library-too-old", "env-not-activated"),
+    *("path-not-inherited", "path-set-too-late", "path-entry-invalid", "variable-misspelt"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,19 @@ class Diagnosis:
         """The reason that a capture has no GPU events, given what its profiler logged."""
         blockers = (found for found in self.report.findings if found.severity == "error" or found.code == "no-gpu")
         return cupti_refusal(self.facts, self.facts.wanted, "\n".join(profiler_errors)) or next(blockers, None)
+
+    def why_import_fails(self, module: str) -> Finding | None:
+        """The finding that explains it, for the framework or library that has this top-level module."""
+        for name, install in self.facts.every_install.items():
+            if module in (name, *install.build.modules):
+                is_unloadable = any(not lookup.ok and lookup.read_at == "imported" for lookup in install.lookups or ())
+                for finding in self.report.findings:
+                    is_about_loading = finding.code in BREAK_THE_IMPORT or (
+                        is_unloadable and finding.code in _UNLOADABLE
+                    )
+                    if name in (finding.library, finding.framework) and is_about_loading:
+                        return finding
+        return None
 
     def install_command(self, packages: Sequence[str]) -> str:
         """For the environment that was checked. It pins the frameworks that are there."""

@@ -230,6 +230,8 @@ class Install:
     """The loader's reason that a library's compiled code can't load with the installed framework."""
     doubt: str | None = None
     """Why a library's files can't show whether it can use the GPU."""
+    left_out: tuple[str, ...] = ()
+    """A library's files that can't load, and that it may be able to do without."""
     damage: str | None = None
     """What is wrong with the installer's record of a library."""
 

@@ -11,7 +11,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ipygpu.system.linkage import DamagedError, Linkage
 
@@ -134,14 +134,13 @@ def has_constant(path: str, text: bytes) -> bool:
 
 
 def undefined(path: str, providers: Sequence[str], pattern: re.Pattern[bytes]) -> list[str]:
-    """The symbols that `path` needs, that match `pattern`, and that none of `providers` defines."""
+    """The symbols that `path` needs, that match `pattern`, and that no provider is seen to define."""
     wanted = {name: _gnu_hash(name) for name in _imports(path) if pattern.match(name)}
     for provider in providers:
         if not wanted:
             break
-        with _opened(provider) as image:
-            if image.values(_GNU_HASH):
-                wanted = {name: wanted[name] for name in image.lacking(wanted)}
+        with suppress(OSError, DamagedError), _opened(provider) as image:
+            wanted = {name: wanted[name] for name in image.lacking(wanted)}
     return list(map(os.fsdecode, wanted))
 
 

@@ -14,8 +14,10 @@ import ipygpu
 from tests.commands import pytorch_indexes
 from tests.support import needs
 from tests.support.envs import Env
+from tests.truth import installs
 
 ASK_FRAMEWORK = Path(__file__).parents[1] / "truth/ask_framework.py"
+ASK_LIBRARY = ASK_FRAMEWORK.with_name("ask_library.py")
 _INSTALLS = re.compile(r"\b(pip (un)?install|conda install|pixi \w+|venv|ipykernel install)\b")
 # With these, neither installer can fetch anything.
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
@@ -66,6 +68,10 @@ class User:
         if requirements:
             _uv("pip", "install", "--python", self.env.python, *requirements)
 
+    def has_copy_of(self, env):
+        """Quicker than an install, since the copy has the bytecode. uv made it, so uv is its installer."""
+        self.env = installs.clone(env, self.lab.root / "ml")
+
     def removes(self, *names):
         _uv("pip", "uninstall", "--python", self.env.python, *names)
 
@@ -107,7 +113,8 @@ class User:
             (done,) = self.paste(line, **({"UV_CACHE_DIR": self.own_cache} if is_reinstall else {}))
             assert done.returncode == 0, f"{line}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
             self.followed.add(code)
-        return self.check(*(("--framework", wanted) if (wanted := report["facts"]["wanted"]) else ()))
+        facts = report["facts"]
+        return self.check(*facts["asked"], *(("--framework", facts["wanted"]) if facts["wanted"] else ()))
 
     def mends(self, report):
         """Follow the report, and see that no finding whose command was run is left."""
@@ -138,20 +145,30 @@ class User:
 
     def asks(self, framework, *, after_gpufix=False):
         """What the real framework says, over the stand-in driver."""
-        options, variables = (), {}
-        if after_gpufix:
-            packages = self.lab.root / "packages"
-            packages.mkdir(exist_ok=True)
-            for package in (ipygpu, psutil, packaging):
-                if not (packages / package.__name__).exists():
-                    (packages / package.__name__).symlink_to(Path(package.__file__).parent)
-            options, variables = ("fix",), {"PYTHONPATH": packages}
+        options, variables = (("fix",), self._with_ipygpu()) if after_gpufix else ((), {})
         done = self.lab.run(*self.wrapper, self.env.python, ASK_FRAMEWORK, framework, *options, **variables)
         assert "asking the framework" in done.stdout, done.stderr
         assert "the script is at fault" not in done.stdout, done.stderr
         if done.returncode:
             return {"gpus": 0, "error": f"died with {done.returncode}: {done.stderr[-300:]}"}
         return json.loads(done.stdout.splitlines()[-1])
+
+    def _with_ipygpu(self):
+        packages = self.lab.root / "packages"
+        packages.mkdir(exist_ok=True)
+        for package in (ipygpu, psutil, packaging):
+            if not (packages / package.__name__).exists():
+                (packages / package.__name__).symlink_to(Path(package.__file__).parent)
+        return {"PYTHONPATH": packages}
+
+    def error_in(self, module, *, after_gpufix=False):
+        """Why the real library can't get as far as the stand-in driver lets it, or None if it can."""
+        options, variables = (("fix",), self._with_ipygpu()) if after_gpufix else ((), {})
+        done = self.lab.run(*self.wrapper, self.env.python, ASK_LIBRARY, module, *options, **variables)
+        assert done.returncode == 0, done.stderr
+        answer = json.loads(done.stdout.splitlines()[-1])
+        assert answer.get("repair", "repaired") == "repaired"
+        return answer["error"]
 
     def has_gpu_in(self, framework, **options):
         answer = self.asks(framework, **options)

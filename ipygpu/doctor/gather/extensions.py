@@ -31,6 +31,8 @@ class Loading:
 
     lookups: tuple[Lookup, ...] = ()
     mismatch: str | None = None
+    doubt: str | None = None
+    left_out: tuple[str, ...] = ()
 
 
 def needed_by(path: str) -> tuple[str, ...]:
@@ -138,17 +140,19 @@ class Extensions:
 
     def _judge(self) -> Loading:
         modules = self._modules()
-        failing = [group[0] for group in modules if all(map(self._fails, group))]
-        if mismatch := next(filter(None, map(self._mismatch, failing)), None):
-            return Loading(mismatch=mismatch)
-        if len(failing) < len(modules):  # then the smaller ones may be optional, as a plugin for TensorRT is
-            failing = [path for path in failing if path == modules[0][0] and self._lacks_only_cuda(path)]
+        failing = [group for group in modules if all(map(self._fails, group))]
+        for first, *others in failing:
+            if mismatch := self._mismatch(first):
+                # A package that chooses among builds may know that it needs none for this framework.
+                doubt = "none of its builds loads with this framework, and it may not need one"
+                return Loading(doubt=doubt) if len(others) > 1 else Loading(mismatch=mismatch)
+        faults = [group[0] for group in failing]
+        if len(failing) < len(modules):  # then the others may be optional, as a plugin for TensorRT is
+            faults = [path for path in faults if path == modules[0][0] and all(map(stem_of, self._missing(path)))]
         working = [path for group in modules for path in group if not self._fails(path)]
-        lookups = {lookup.soname: lookup for path in (*working, *failing) for lookup in self._lookups(path)}
-        return Loading(tuple(lookups.values()))
-
-    def _lacks_only_cuda(self, path: str) -> bool:
-        return all(map(stem_of, self._missing(path)))
+        lookups = {lookup.soname: lookup for path in (*working, *faults) for lookup in self._lookups(path)}
+        left_out = (os.path.basename(group[0]) for group in failing if group[0] not in faults)
+        return Loading(tuple(lookups.values()), left_out=tuple(left_out))
 
     def _mismatch(self, path: str) -> str | None:
         """Why this file can't have been built for the installed framework."""
@@ -173,7 +177,9 @@ class Extensions:
         for provider, (_, error) in self._answer.too_old.items():
             if self._answer.errors.get(path) == error:
                 yield replace(_lookup(provider, error), needed_by=name)
-        yield from (Lookup(soname, needed_by=asker) for soname, asker in self._missing(path).items())
+        yield from (
+            Lookup(soname, read_at="imported", needed_by=asker) for soname, asker in self._missing(path).items()
+        )
         for soname in needs:
             if found := self._path_of(soname):
                 yield replace(_lookup(found), soname=soname, needed_by=name)
@@ -188,7 +194,8 @@ def uses_cuda(paths: Sequence[str]) -> bool:
 
 
 def _lookup(path: str, error: str | None = None) -> Lookup:
-    return Lookup(os.path.basename(path), path=in_real_folder(path), error=error, real=os.path.realpath(path))
+    name, real = os.path.basename(path), os.path.realpath(path)
+    return Lookup(name, read_at="imported", path=in_real_folder(path), error=error, real=real)
 
 
 def _damage(path: str) -> str | None:

@@ -197,6 +197,7 @@ class _Gathering:
             {name: install.build for name, install in self.installs.items()},
             frozenset(distribution.name for distribution in self.distributions),
             find=lambda soname: loader.open([soname], None, []).found.get(soname),
+            toolkits=lambda: copies.toolkit_roots(self.interpreter, self._variables().values()),
             is_this_process=subject.target.kind == "this",
         )
 

@@ -154,6 +154,7 @@ class Search:
 
     def _follow_plan(self, install: Install, library: Library) -> Install:
         build = install.build
+        install = replace(install, doubt=library.doubt(build))
         if library.opens_libraries and self.around.system != "Linux" and build.has_cuda is not False:
             return replace(install, doubt=_ONLY_ON_LINUX)
         if (early := self._already_loaded(build)) is None:
@@ -182,7 +183,9 @@ class Search:
         runtime = [path for path in self.loaded if os.path.basename(path).startswith("libstdc++")]
         loaded = [*runtime, *early, *(extensions.files_of(framework) if framework else ())]
         loading = Extensions(files, self.loader, framework).load(loaded, _Requirements(distribution, self).library)
-        return replace(install, lookups=loading.lookups, mismatch=loading.mismatch)
+        return replace(
+            install, lookups=loading.lookups, mismatch=loading.mismatch, doubt=loading.doubt, left_out=loading.left_out
+        )
 
     def _doubt(self, build: Build, distribution: Distribution) -> str | None:
         """For a package that is linked to no GPU library."""

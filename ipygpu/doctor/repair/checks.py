@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 from ipygpu.display.page import Mark, Page
 from ipygpu.doctor.checking import Gatherer
@@ -13,8 +15,10 @@ from ipygpu.doctor.report import Report
 from ipygpu.doctor.rules import judge
 from ipygpu.facts import Facts
 from ipygpu.frameworks.base.fixes import AutomaticFix
+from ipygpu.nvidia.libraries import stem_of
 from ipygpu.results import Showable
 from ipygpu.system.children import Children
+from ipygpu.system.files import list_folder
 
 MAX_ROUNDS = 5
 """One repair can uncover the next: another interpreter, then its activation, then a library, then its parts."""
@@ -46,4 +50,12 @@ class _Planning(Showable):
 
 def automatic_fixes(facts: Facts) -> list[AutomaticFix]:
     """The fixes that these facts call for, and that a repair can carry out."""
-    return [finding.fix for finding in judge(facts).findings if isinstance(finding.fix, AutomaticFix)]
+    fixes = (finding.fix for finding in judge(facts).findings if isinstance(finding.fix, AutomaticFix))
+    return [replace(fix, libraries=(*fix.libraries, *_nvrtc_builtins(fix.libraries))) for fix in fixes]
+
+
+def _nvrtc_builtins(libraries: Iterable[str]) -> list[str]:
+    """NVRTC opens this second file by name when it first compiles, and does not look in its own folder."""
+    folders = (os.path.dirname(path) for path in libraries if stem_of(path) == "nvrtc")
+    files = ((folder, name) for folder in folders for name in list_folder(folder))
+    return [os.path.join(*file) for file in files if re.fullmatch(r"libnvrtc-builtins\.so\.\d+\.\d+", file[1])]

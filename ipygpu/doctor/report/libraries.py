@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ipygpu import frameworks
 from ipygpu.display.page import SYMBOLS, Table
+from ipygpu.display.words import listing
 from ipygpu.doctor.rules import Judgement
 from ipygpu.facts import Facts
 from ipygpu.frameworks.base.builds import build_title
@@ -33,6 +34,8 @@ def _reason(name: str, facts: Facts, judgement: Judgement) -> str:
         return f"it runs on {frameworks.title(host)}, which is not installed"
     if library.doubt and state == "unknown":
         return library.doubt
+    if library.left_out and state == "ready":
+        return f"apart from {listing(library.left_out[:3])}, which can't load"
     if host:
         ending = {"ready": "", "blocked": ", which can't use the GPU", "unknown": ", whose state is unknown"}[state]
         return f"it runs on {frameworks.title(host)}{ending}"

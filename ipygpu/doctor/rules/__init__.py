@@ -72,7 +72,7 @@ _RANK = {"error": 0, "warning": 1, "info": 2}
 # These are faults of the kernel that no GPU would put right.
 _ERRORS_ANYWHERE = (
     *("wrong-environment", "framework-shadowed", "cpu-lacks-avx", "run-failed"),
-    *("package-missing", "package-mismatch", "requirement-unmet", "keras-backend-missing"),
+    *("package-missing", *library_states.BREAK_THE_IMPORT),
 )
 
 

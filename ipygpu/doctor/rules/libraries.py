@@ -86,6 +86,7 @@ def _title(facts: Facts, code: str, framework: str | None, failures: list[Failur
     what, target = listing(titles), target_name(facts)
     what_first = re.sub(r"^the ", "The ", what)  # cuDNN keeps its small letter
     who = frameworks.title(framework) if framework else target
+    who_first = who if framework else capitalised(who)
     are, them, they, use = ("is", "it", "it", "uses") if is_one else ("are", "them", "they", "use")
     finder = "Your terminal" if loads_under(facts, "shell", failures[0]) else "The Jupyter server"
     path = library_path_variable(facts.host.system)
@@ -101,10 +102,10 @@ def _title(facts: Facts, code: str, framework: str | None, failures: list[Failur
         "library-shadowed": f"Another copy of {what} is found before {better}, and it does not work.",
         "library-mismatch": f"{what_first} can't load: the libraries that {they} {use} are of another release.",
         "library-damaged": f"{what_first} {are} installed, but a file of {them} is missing or damaged.",
-        "library-wrong-version": f"{capitalised(who)} needs another major version of {what} than the one installed.",
+        "library-wrong-version": f"{who_first} needs another major version of {what} than the one installed.",
         "library-misnamed": f"{what_first} {are} installed, but under another name than the one that {who} asks for.",
         "library-missing": f"{what_first} {are} not installed, and {who} needs {them}.",
-        "unknown": f"{capitalised(who)} does not find {what}, and the search for {them} elsewhere did not finish.",
+        "unknown": f"{who_first} does not find {what}, and the search for {them} elsewhere did not finish.",
     }[code]
 
 

@@ -11,7 +11,7 @@ from ipygpu.findings import Finding
 
 GpuState = Literal["ready", "blocked", "unknown"]
 
-_BREAK_THE_IMPORT = ("package-mismatch", "requirement-unmet", "keras-backend-missing")
+BREAK_THE_IMPORT = ("package-mismatch", "requirement-unmet", "keras-backend-missing")
 
 
 def state(name: str, facts: Facts, findings: Sequence[Finding], frameworks: Mapping[str, GpuState]) -> GpuState:
@@ -38,7 +38,7 @@ def weighed(finding: Finding, facts: Facts, *, has_gpu: bool) -> Finding:
     if name not in facts.libraries:
         needed = (facts.libraries[asked].build.runs_on for asked in facts.asked if asked in facts.libraries)
         return replace(finding, severity="warning") if facts.asked and name not in needed else finding
-    matters = finding.code in _BREAK_THE_IMPORT or (has_gpu and not facts.libraries[name].build.is_optional)
+    matters = finding.code in BREAK_THE_IMPORT or (has_gpu and not facts.libraries[name].build.is_optional)
     return replace(finding, severity="warning" if matters else "info")
 
 

@@ -120,8 +120,8 @@ def rival_of(facts: Facts, build: Build, sonames: Sequence[str]) -> Build | None
         return None
     others = choices.sharers(facts, build.name)
     is_contested = any(LIBRARIES[stem].wheel in SUFFIXED_WHEELS for stem in map(stem_of, sonames) if stem)
-    # Without a cuDNN wheel of its own, the build would go on taking the other framework's.
-    if not is_contested and facts.package(name_in(wheel_for(build, "nvidia-cudnn"))):
+    # Without a cuDNN wheel of its own, a framework would go on taking the other's.
+    if not is_contested and (build.name in facts.libraries or facts.package(name_in(wheel_for(build, "nvidia-cudnn")))):
         return None
     needs = choices.Choice((build.name,), build.version, _cuda(build), build.cudnn or ())
     return next((other for other in others if not choices.can_share(facts, needs, other)), None)

@@ -36,6 +36,8 @@ class Surroundings:
     """The names of all distributions."""
     find: Callable[[str], str | None]
     """The file that the loader gives for a library's name."""
+    toolkits: Callable[[], list[str]]
+    """The folders on this machine that may be CUDA toolkits."""
     is_this_process: bool = False
 
     def in_wheels(self, *names: str) -> str | None:
@@ -86,6 +88,10 @@ class Library(Checker):
     def plan(self, build: Build, around: Surroundings) -> list[Request]:
         """The libraries that a CUDA build opens, in its own order."""
         return []
+
+    def doubt(self, build: Build) -> str | None:
+        """Why its files can't show whether it can use the GPU, where that is so."""
+        return None
 
     def cuda_builds(self, facts: Facts, build: Build | None) -> list[Choice] | Fix:
         return Fix(f"Ask the makers of {self.title} for a build that suits this machine, or look in its manual.")

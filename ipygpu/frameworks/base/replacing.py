@@ -80,7 +80,7 @@ def own_environment(facts: Facts, name: str, rival: Build) -> Fix:
     )
     choice = choices.choose(replace(facts, installs={}), name, build)
     if isinstance(choice, Fix):
-        return Fix(f"{why}. {choice.text}")
+        return Fix(f"{why}." if name in facts.libraries else f"{why}. {choice.text}")
     if facts.on("colab", "kaggle"):  # they have one environment, and no other kernel can be chosen
         return Fix(f"{why}. Here that means a separate notebook, in which only {frameworks.title(name)} is installed.")
     lines = installers.new_environment(facts, name, (*choice.options, *choice.requirements))

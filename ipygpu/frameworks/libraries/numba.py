@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Iterator
@@ -60,7 +59,7 @@ class Numba(Library):
         if around.system != "Linux":
             return build
         parts = _for_the_target(around) if has_target else _for_numba_alone(around)
-        toolkits = sorted(glob.glob(f"{_SYSTEM_TOOLKIT}*"), reverse=True) if None in parts.values() else []
+        toolkits = around.toolkits() if None in parts.values() else []
         whole = (root for root in toolkits if _nvvm_in(root, "nvvm/lib64") and _libdevice_in(root, "nvvm/libdevice"))
         return replace(build, parts=parts | {"toolkit": next(whole, None)})
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import glob
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ipygpu.facts import Build, Facts, Interpreter
-from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.findings import Evidence, Finding, Fix, Severity
 from ipygpu.frameworks.base import fixes, install
 from ipygpu.frameworks.base.fixes import AutomaticFix, target_name
 from ipygpu.frameworks.base.library import Library, Surroundings, first_file, lacks
@@ -20,16 +20,17 @@ _COMPILERS = ("gcc", "clang")
 
 def cannot_build(facts: Facts) -> Iterator[Finding]:
     found = facts.libraries.get("triton")
+    severity: Severity = "info" if found and found.doubt else "error"
     if found and lacks(found.build, "compiler"):
         named = found.build.parts["CC"]
         looked = f"CC={named}, which is not a program" if named else "gcc and clang on PATH, and the variable CC"
         title = f"Triton needs a C compiler, and {target_name(facts)} finds none."
         evidence = (Evidence("looked for", looked), _EFFECT)
-        yield Finding("c-compiler-missing", "error", title, evidence, _get_compiler(facts, found.build), "triton")
+        yield Finding("c-compiler-missing", severity, title, evidence, _get_compiler(facts, found.build), "triton")
     if found and lacks(found.build, "headers"):
         title = "Triton needs Python's C headers, and this Python was installed without them."
         evidence = (Evidence("looked for", _header(facts.interpreter)), _EFFECT)
-        yield Finding("python-headers-missing", "error", title, evidence, _get_headers(facts), "triton")
+        yield Finding("python-headers-missing", severity, title, evidence, _get_headers(facts), "triton")
 
 
 def _get_compiler(facts: Facts, build: Build) -> Fix:
@@ -73,16 +74,23 @@ class Triton(Library):
             "nearby compiler": _which([*_COMPILERS, "cc"], nearby),
             "headers": _headers(around),
         }
-        # What it has built before is in its cache, and may be all that it needs.
-        cache = env.get("TRITON_CACHE_DIR") or os.path.join(
-            env.get("TRITON_HOME") or env.get("HOME", ""), ".triton/cache"
+        if not (parts["compiler"] and parts["headers"]):
+            parts["built before"] = _in_cache(env)
+        return replace(build, parts=parts)
+
+    def doubt(self, build: Build) -> str | None:
+        return (
+            "it can't build its module, but its cache has one that may do" if build.parts.get("built before") else None
         )
-        is_stuck = not (parts["compiler"] and parts["headers"])
-        has_built = is_stuck and any(glob.iglob(os.path.join(glob.escape(cache), "*", "cuda_utils*.so")))
-        return replace(build, parts=parts, is_optional=has_built)
 
 
-def _which(names: list[str] | tuple[str, ...], path: str) -> str | None:
+def _in_cache(env: Mapping[str, str]) -> str | None:
+    home = env.get("TRITON_HOME") or env.get("HOME", "")
+    cache = env.get("TRITON_CACHE_DIR") or os.path.join(home, ".triton", "cache")
+    return next(glob.iglob(os.path.join(glob.escape(cache), "*", "cuda_utils*.so")), None)
+
+
+def _which(names: Sequence[str], path: str) -> str | None:
     return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
 
 
