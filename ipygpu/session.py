@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from ipygpu.doctor.diagnosis import Diagnosis
     from ipygpu.doctor.gather.shell import KeptAnswer
-    from ipygpu.frameworks.base.history import History
+    from ipygpu.frameworks.base.history import CudaStart, History
     from ipygpu.gpumem.tracking.tracker import Tracker
     from ipygpu.monitor.watcher import Watcher
     from ipygpu.profiling.record.capture import Capture
@@ -39,6 +39,11 @@ class Session:
         self.shell_answers: dict[object, KeptAnswer] = {}
         self.preloaded: list[str] = []
         """The libraries that a repair has loaded into this process, in order."""
+
+        # For the notes under errors.
+        self.cuda_start: CudaStart | None = None
+        self.has_gpu_faulted = False
+        """After a fault on the GPU, every later use of CUDA fails with the same error."""
 
         # For %gpuwatch.
         self.watcher: Watcher | None = None

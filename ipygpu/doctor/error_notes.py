@@ -12,6 +12,7 @@ from ipygpu.system.exceptions import text_of
 
 if TYPE_CHECKING:
     from ipygpu.display.page import Page
+    from ipygpu.findings import Finding
 
 # These name their cause, whichever framework raises them.
 _SPECIFIC = (
@@ -50,11 +51,20 @@ def _patterns() -> Iterator[tuple[ErrorPattern, str | None]]:
 
 
 def explain(error: BaseException) -> Page | None:
+    for registered in frameworks.registered().values():
+        if finding := registered.explain_error(error):
+            return _note_without_check(finding)
     text = text_of(error)
     for pattern, framework in _patterns():
         if re.search(pattern.regex, text):
             return _note(pattern, framework, text)
     return None
+
+
+def _note_without_check(finding: Finding) -> Page:
+    from ipygpu.display.page import Mark, Page
+
+    return Page(Mark("info", "ipygpu: the cause of this error."), findings=(finding,))
 
 
 def _note(pattern: ErrorPattern, framework: str | None, text: str) -> Page | None:

@@ -20,12 +20,14 @@ class ExtensionListener:
     def __init__(self, shell: InteractiveShell, wants_notes: Callable[[], bool]) -> None:
         self._shell = shell
         self._wants_notes = wants_notes
+        history.observe_cuda(cell=None)
 
     def before_cell(self, info: ExecutionInfo) -> None:
         pass
 
     def after_cell(self, result: ExecutionResult | None) -> None:
         history.observe()
+        history.observe_cuda(result.execution_count if result else None)
         error = result.error_in_exec if result else None
         if self._wants_notes() and isinstance(error, Exception) and not isinstance(error, UsageError):
             with suppress(KeyboardInterrupt):  # the user would rather not wait for the note

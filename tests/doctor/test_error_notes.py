@@ -44,11 +44,30 @@ def test_other_errors_cost_nothing(kernel):
         "1 / 0",
         "raise ValueError('my GPU model has a bad shape')",
         "open('libcurl.so: cannot open')",
+        "raise RuntimeError('mat1 and mat2 must have the same dtype, but got Double and Float')",
+        "raise RuntimeError('mat1 and mat2 must have the same dtype, but got Half and Float')",
         unprintable,
         "def (",
     ):
         assert kernel.run(code, ok=False).displays == []
     assert kernel.value("'ipygpu.facts' in __import__('sys').modules") is False
+    assert kernel.value("[name for name in __import__('sys').modules if '.torch.notes.' in name]") == []
+
+
+def test_a_mistake_in_the_code_gets_what_its_message_proves_with_no_check(kernel):
+    for message, words in {
+        "Expected all tensors to be on the same device, but found at least two devices, cuda:1 and cpu!": (
+            "One tensor is on the CPU and another tensor is on cuda:1."
+        ),
+        "Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same": (
+            "another tensor is on a GPU."
+        ),
+        "can't convert cuda:0 device type tensor to numpy.": "The tensor is on cuda:0",
+        "Cannot re-initialize CUDA in forked subprocess.": "CUDA was started before this kernel forked",
+        "CUDA error: device-side assert triggered": "%env CUDA_LAUNCH_BLOCKING=1",
+    }.items():
+        assert words in kernel.run(f"raise RuntimeError({message!r})", ok=False).text
+    assert kernel.value("[name in __import__('sys').modules for name in ('torch', 'ipygpu.facts')]") == [False, False]
 
 
 def test_an_unrelated_fault_is_not_offered_as_the_cause(kernel):

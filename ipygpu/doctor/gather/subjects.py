@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from ipygpu import session
+from ipygpu import frameworks, session
 from ipygpu.doctor.launcher import Launch
 from ipygpu.errors import IpygpuError
 from ipygpu.facts import Progress, Target
@@ -98,9 +98,21 @@ def this_process() -> Subject:
         server=find_server(now),
         loaded=loaded_by(os.getpid()),
         preloaded=tuple(session.current().preloaded),
-        progress=history.observe(),
+        progress=_progress_here(),
         dll_folders=windows.added_dll_folders(),
     )
+
+
+def _progress_here() -> dict[str, Progress]:
+    """The notebook's models are looked at only now, because that is too slow to do after every cell."""
+    progress, shell = history.observe(), session.current().shell
+    # IPython keeps past outputs under names that start with an underscore.
+    namespace = list(shell.user_ns.items()) if shell else []
+    variables = {name: value for name, value in namespace if type(name) is str and not name.startswith("_")}
+    for name in progress:
+        with suppress(Exception):  # a model that can't be read must not end the check
+            progress[name] = replace(progress[name], models_on_cpu=frameworks.get(name).models_on_cpu(variables))
+    return progress
 
 
 def from_python(path: str) -> Subject:

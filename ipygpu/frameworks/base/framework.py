@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ipygpu.findings import Finding
     from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
@@ -33,6 +36,14 @@ class Framework:
 
     def error_patterns(self) -> tuple[ErrorPattern, ...]:
         """For the note under a failed cell."""
+        return ()
+
+    def explain_error(self, error: BaseException) -> Finding | None:
+        """For a mistake in the user's code, which needs no check. It must import little until the message matches."""
+        return None
+
+    def models_on_cpu(self, variables: Mapping[str, object]) -> tuple[str, ...]:
+        """For `%gpucheck`: those of the notebook's variables that hold a model which was never moved to a GPU."""
         return ()
 
     def memory(self) -> Memory | None:

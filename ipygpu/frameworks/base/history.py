@@ -6,14 +6,22 @@ import os
 import sys
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ipygpu import frameworks, session
 from ipygpu.frameworks.base.variables import DEVICE_VARIABLES, NO_DEVICES
+from ipygpu.nvidia import libcuda
 
 if TYPE_CHECKING:
     from ipygpu.facts import Progress, Stage
     from ipygpu.frameworks.base.check import Checker
+
+
+class CudaStart(NamedTuple):
+    cell: int | None
+    """None if it started while the extension was not loaded, or in code that has no cell number."""
+    is_blocking: bool
+    """Whether CUDA_LAUNCH_BLOCKING was on by the end of that cell."""
 
 
 class History:
@@ -55,3 +63,10 @@ def observe() -> dict[str, Progress]:
         elif checker := frameworks.get(name).checker():
             seen[name] = history.update(checker, now)
     return seen
+
+
+def observe_cuda(cell: int | None) -> None:
+    """The driver is asked, and not a framework, because any library can start CUDA for the whole process."""
+    state = session.current()
+    if state.cuda_start is None and libcuda.device_count() is not None:
+        state.cuda_start = CudaStart(cell, os.environ.get("CUDA_LAUNCH_BLOCKING") == "1")

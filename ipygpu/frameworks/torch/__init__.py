@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 from ipygpu.frameworks.base.framework import ErrorPattern, Framework
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ipygpu.findings import Finding
     from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
@@ -30,6 +33,16 @@ class Torch(Framework):
             ErrorPattern(r"on a CUDA device but torch\.cuda\.is_available\(\) is False|cuDNN version incompatibility"),
             ErrorPattern(r"DataLoader worker .{0,60}Bus error|insufficient shared memory", ("shared-memory-small",)),
         )
+
+    def explain_error(self, error: BaseException) -> Finding | None:
+        from ipygpu.frameworks.torch import notes
+
+        return notes.explain(error)
+
+    def models_on_cpu(self, variables: Mapping[str, object]) -> tuple[str, ...]:
+        from ipygpu.frameworks.torch import objects
+
+        return objects.models_on_cpu(variables)
 
     def memory(self) -> Memory:
         from ipygpu.frameworks.torch.memory import TorchMemory

@@ -29,7 +29,7 @@ class TorchChecker(Checker):
     # `torch.cuda.is_available()` remembers that it found no driver and leaves no sign of it, so assume that it has run.
     opens_driver_at = "imported"
     hides_empty_listing = True
-    rules = (rules.shared_memory,)
+    rules = (rules.shared_memory, rules.model_on_cpu)
     trial = TrialScript(os.path.join(os.path.dirname(__file__), "trial.py"), {}, ("Failed to initialize NumPy",))
 
     def read_build(self, location: str, packages: Sequence[Package], system: str) -> Build:
