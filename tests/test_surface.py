@@ -22,7 +22,7 @@ from tests.support.servers import Scenario, Server, until
 ROOT = Path(__file__).parents[1]
 FILE = ROOT / "tests/surface.json"
 # Keys whose own keys are names from the user's machine, and those that are free to change.
-BY_NAME = {"frameworks", "kernels", "unchecked", "peak_memory", "roles"}
+BY_NAME = {"frameworks", "libraries", "kernels", "unchecked", "peak_memory", "roles"}
 FREE = {"facts"}
 
 
@@ -80,7 +80,7 @@ def test_magics_flags_settings_and_routes():
 
 def test_finding_codes():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "ipygpu").rglob("*.py"))
-    pages = [(ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("findings", "memory", "profile")]
+    pages = [(ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("findings", "errors", "memory", "profile")]
     tables = re.findall(r"^\| (?:Code|`code`|Finding) \|.*\n((?:\|.*\n)+)", "\n".join(pages), re.MULTILINE)
     codes = [
         code for table in tables for row in table.splitlines() for code in re.findall(r"`(.+?)`", row.split("|")[1])
@@ -101,6 +101,7 @@ def keys(path, value):
 def test_json_keys(lab, env):
     scenario = Scenario(lab)
     layouts.asker(env.site, without=["cusolver"])
+    layouts.write(env.site / "keras/__init__.py", "")
     kernel = lab.kernel_in(env.with_ipygpu())
     scenario.set(f"used_mib=900;procs={kernel.pid}:500,1:100;throttle=4")
     memory = {"ph": "i", "name": "[memory]", "args": {"Total Allocated": 1, "Device Type": 0}}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ipygpu import frameworks
+from ipygpu.doctor import import_notes
 from ipygpu.frameworks.base.framework import COMPILER_CODES, ErrorPattern
 from ipygpu.system.exceptions import text_of
 
@@ -54,6 +55,8 @@ def explain(error: BaseException) -> Page | None:
     for registered in frameworks.registered().values():
         if finding := registered.explain_error(error):
             return _note_without_check(finding)
+    if page := import_notes.explain(error):
+        return page
     text = text_of(error)
     for pattern, framework in _patterns():
         if re.search(pattern.regex, text):

@@ -15,7 +15,7 @@ from ipygpu.display.words import count
 from ipygpu.doctor.checking import Gatherer
 from ipygpu.doctor.gather import kernelspecs
 from ipygpu.doctor.gather.gathering import Options
-from ipygpu.doctor.report import SCHEMA, Report
+from ipygpu.doctor.report import SCHEMA, FrameworkStatus, Report
 from ipygpu.errors import IpygpuError
 from ipygpu.findings import Verdict, verdict_of
 from ipygpu.results import Showable
@@ -32,7 +32,10 @@ class KernelSurvey(Showable):
         self.reports = reports
         self.unchecked = unchecked
         self._waiting = waiting
-        usable = sum(report.gpu_usable and bool(report.frameworks) for report in reports.values())
+        usable = sum(
+            report.gpu_usable and any(status.gpu == "ready" for status in _users(report).values())
+            for report in reports.values()
+        )
         self.summary: str = f"{usable} of {count(len(reports) + len(unchecked) + waiting, 'kernel')} can use a GPU."
         self.gpu_usable: bool = usable > 0
         self.verdict: Verdict = verdict_of(finding for report in reports.values() for finding in report.findings)
@@ -59,13 +62,18 @@ class KernelSurvey(Showable):
         )
 
 
+def _users(report: Report) -> dict[str, FrameworkStatus]:
+    """What would use the GPU in that kernel."""
+    return report.frameworks or report.libraries
+
+
 def _row(name: str, report: Report) -> tuple[str, ...]:
-    states = {status.gpu for status in report.frameworks.values()}
+    states = {status.gpu for status in _users(report).values()}
     if "ready" in states:
         answer = f"{SYMBOLS['warning']} partly" if report.verdict == "error" else f"{SYMBOLS['ok']} yes"
     else:
         answer = f"{SYMBOLS['unknown']} unknown" if "unknown" in states else f"{SYMBOLS['error']} no"
-    installed = (f"{frameworks.title(key)} {status.version or ''}".strip() for key, status in report.frameworks.items())
+    installed = (f"{frameworks.title(key)} {status.version or ''}".strip() for key, status in _users(report).items())
     reasons = (finding.title for finding in report.findings if finding.severity != "info" or finding.code == "unknown")
     return name, answer, ", ".join(installed) or "none", next(reasons, "")
 

@@ -115,6 +115,13 @@ def _read(path: str, *_version: int) -> Linkage:
         )
 
 
+def is_elf(path: str) -> bool:
+    """Whether it begins as a 64-bit ELF file does."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(len(_IDENT)) == _IDENT
+    return False
+
+
 def constants_start(path: str) -> int | None:
     """Where in the file its strings and other constants begin: the section `.rodata`."""
     with _opened(path) as image:

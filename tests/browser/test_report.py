@@ -37,6 +37,22 @@ def test_a_fault_is_shown_and_repaired(lab, make_env, ui, theme):
 
 
 @pytest.mark.parametrize("theme", THEMES)
+def test_the_other_libraries_have_a_line_each(lab, make_env, ui, theme):
+    env = make_env("home/envs/ml").with_ipygpu()
+    core = layouts.library(env.site / "fastops/core.so", links=env.files("libcufft.so.11"))
+    start = layouts.write(env.site / "fastops/__init__.py", f"import ctypes; ctypes.CDLL({str(core)!r})")
+    layouts.distribution(env.site, "fastops", "1.0", [start, core], ["tensorflow"])
+    layouts.distribution(env.site, "keras", "3.16.0", [layouts.write(env.site / "keras/__init__.py", "")])
+    lab.register("ml", env.python)
+    ui.serve(theme=theme, PATH=f"{env.prefix}/bin:/usr/bin:/bin")
+    ui.run_notebook(["%load_ext ipygpu\n%gpucheck", "%gpufix", "import fastops\n%gpucheck fastops"])
+    broken, _, repaired = (" ".join(report.inner_text().split()) for report in ui.page.locator(".ipygpu").all())
+    assert "fastops 1.0 ✗ no GPU see library-unreachable, above Keras 3.16.0 ✓ ready" in broken
+    assert "fastops 1.0 ✓ ready" in repaired
+    ui.keep_cells(f"libraries-{theme}")
+
+
+@pytest.mark.parametrize("theme", THEMES)
 def test_the_terminal_is_shown_beside_the_kernel_and_values_stay_text(lab, make_env, ui, theme):
     env = make_env("home/envs/ml").with_ipygpu()
     folder = env.move("libcupti.so*", lab.home / "cuda/extras/CUPTI/lib64")

@@ -7,6 +7,74 @@ under a test that reaches that place, runs the command, and has the mark `follow
 # ruff: noqa: E501 - a table, with one place to a line
 
 FOLLOWED = {
+    "test_the_line_that_a_note_prints_ends_the_error": [
+        "frameworks/torch/notes/conversions.py:convert: in_place_of(...)",
+        "frameworks/torch/notes/conversions.py:convert: {} = {key: value.{} for key, value in {}.items()}",
+        "frameworks/torch/notes/conversions.py:convert: {} = {}.{}",
+        "frameworks/torch/notes/conversions.py:convert: {}.{}",
+        "frameworks/torch/notes/conversions.py:convert: {}.{}",
+        "frameworks/torch/notes/conversions.py:in_place_of: {}.{}",
+        "frameworks/torch/notes/mismatches.py:_optimizer_state: {}.load_state_dict({}.state_dict())",
+        "frameworks/torch/notes/mismatches.py:index_elsewhere: in_place_of(...)",
+        "frameworks/torch/notes/mismatches.py:to_numpy: in_place_of(...)",
+        "frameworks/torch/notes/mismatches.py:to_numpy: {} = [tensor.detach().cpu() for tensor in {}]",
+        "frameworks/torch/notes/mismatches.py:two_devices: convert(...)",
+        "frameworks/torch/notes/mismatches.py:two_dtypes: convert(...)",
+    ],
+    "test_a_checkpoint_from_a_machine_with_more_gpus": [
+        "frameworks/torch/notes/gpu_index.py:in_checkpoint: map_location='cuda:0'",
+    ],
+    "test_blocking_launches_show_the_line_at_fault": [
+        "frameworks/torch/notes/process.py:gpu_fault: %env CUDA_LAUNCH_BLOCKING=1",
+    ],
+    "test_the_check_names_a_model_that_was_left_on_the_cpu": [
+        "frameworks/torch/rules.py:model_on_cpu: {}.to('cuda')",
+    ],
+    "test_a_torchvision_for_another_pytorch": [
+        "doctor/rules/packages.py:_matching_build: pip_install()",
+    ],
+    "test_a_package_for_the_same_cuda_that_lacks_a_symbol": [
+        "doctor/rules/packages.py:_matching_build: compile_again(--no-build-isolation)",
+        "frameworks/base/installers.py:compile_again: pip(install)",
+    ],
+    "test_the_installer_finds_the_release_for_a_package_that_pins_pytorch": [
+        "doctor/rules/packages.py:_matching_build: add()",
+        "frameworks/base/install.py:add: pip_install()",
+    ],
+    "test_tensorflow_beside_numpy_2": [
+        "doctor/rules/packages.py:requirements: add()",
+    ],
+    "test_cupy_for_another_cuda": [
+        "doctor/rules/library_installs.py:_build_for_this_cuda: get_cuda_build(...)",
+    ],
+    "test_triton_without_a_compiler": [
+        "frameworks/libraries/triton.py:_get_compiler: offer(...)",
+    ],
+    "test_keras_beside_pytorch": [
+        "frameworks/libraries/keras.py:_switch_to: set_variable()",
+    ],
+    "test_bitsandbytes_with_no_library_for_pytorchs_cuda": [
+        "frameworks/libraries/bitsandbytes.py:no_binary: add(bitsandbytes>{})",
+        "frameworks/libraries/bitsandbytes.py:no_binary: set_variable()",
+    ],
+    "test_numba": [
+        "frameworks/libraries/numba.py:_get_nvvm: pip_install({}[cu{}])",
+    ],
+    "test_numba_is_shown_a_toolkit_that_it_does_not_look_in": [
+        "frameworks/libraries/numba.py:_get_nvvm: offer(...)",
+    ],
+    "test_the_options_for_compiling_with_cuda_reach_each_projects_own_switch": [
+        "frameworks/base/choices.py:choose: cuda_builds(...)",
+        "frameworks/libraries/lightgbm.py:cuda_builds: compile_again(--config-settings=cmake.define.USE_CUDA=ON)",
+        "frameworks/libraries/llama_cpp.py:cuda_builds: compile_again(--config-settings=cmake.define.GGML_CUDA=ON)",
+    ],
+    "test_condas_numba": [
+        "frameworks/libraries/numba.py:_get_nvvm: conda_install(cuda-nvcc-impl cuda-nvrtc cuda-version={})",
+    ],
+    "test_conda_forge_has_what_a_library_lacks": [
+        "frameworks/base/install.py:add: conda_install()",
+        "frameworks/libraries/triton.py:_get_compiler: conda_install(gcc)",
+    ],
     "test_a_gtx_1080_gets_the_plugin_for_cuda_12": [
         "doctor/rules/builds.py:_unsuited: get_cuda_build(...)",
         "frameworks/base/replacing.py:_replace: in_sequence()",

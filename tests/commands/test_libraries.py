@@ -141,7 +141,7 @@ def test_tensorflow_beside_numpy_2(user):
     report = user.mends({**report, "findings": [finding(report, "requirement-unmet")]})
     assert report["frameworks"]["tensorflow"]["gpu"] == "ready"
 
-    user.has("--no-deps", "ml-dtypes==0.4.1", "protobuf==5.29.5")  # it asks for earlier ones, and does not mind
+    user.has("--no-deps", "ml-dtypes==0.4.1")  # it asks for an earlier one, and does not mind
     report = user.check()
     assert finding(report, "requirement-unmet")["severity"] == "info"
     assert "requirement-unmet" not in faults(report)

@@ -145,7 +145,7 @@ class User:
 
     def asks(self, framework, *, after_gpufix=False):
         """What the real framework says, over the stand-in driver."""
-        options, variables = (("fix",), self._with_ipygpu()) if after_gpufix else ((), {})
+        options, variables = (("fix",), self.with_ipygpu()) if after_gpufix else ((), {})
         done = self.lab.run(*self.wrapper, self.env.python, ASK_FRAMEWORK, framework, *options, **variables)
         assert "asking the framework" in done.stdout, done.stderr
         assert "the script is at fault" not in done.stdout, done.stderr
@@ -153,7 +153,7 @@ class User:
             return {"gpus": 0, "error": f"died with {done.returncode}: {done.stderr[-300:]}"}
         return json.loads(done.stdout.splitlines()[-1])
 
-    def _with_ipygpu(self):
+    def with_ipygpu(self):
         packages = self.lab.root / "packages"
         packages.mkdir(exist_ok=True)
         for package in (ipygpu, psutil, packaging):
@@ -163,7 +163,7 @@ class User:
 
     def error_in(self, module, *, after_gpufix=False):
         """Why the real library can't get as far as the stand-in driver lets it, or None if it can."""
-        options, variables = (("fix",), self._with_ipygpu()) if after_gpufix else ((), {})
+        options, variables = (("fix",), self.with_ipygpu()) if after_gpufix else ((), {})
         done = self.lab.run(*self.wrapper, self.env.python, ASK_LIBRARY, module, *options, **variables)
         assert done.returncode == 0, done.stderr
         answer = json.loads(done.stdout.splitlines()[-1])

@@ -30,7 +30,8 @@ def test_a_report_of_the_first_release_replays():
     assert facts.lacks(Task.SHELL)
     assert replayed["facts"].keys() >= saved["facts"].keys()
     assert replayed["facts"]["unknown"] == saved["facts"]["unknown"]
-    assert replayed | {"facts": None} == saved | {"facts": None}
+    findings = [finding | {"library": None} for finding in saved["findings"]]
+    assert replayed | {"facts": None} == saved | {"facts": None, "libraries": {}, "findings": findings}
 
 
 @pytest.mark.parametrize("saved", [{}, [], {"target": 3, "interpreter": None}])

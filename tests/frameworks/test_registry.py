@@ -53,11 +53,11 @@ def test_the_features_that_it_lacks_still_work_or_say_so(kernel):
 def test_no_other_code_names_a_framework():
     """Sentences may mention one. A string that is the name itself could only serve as a key."""
     names = frameworks.names_and_titles()
-    own_folders = [PACKAGE / "frameworks" / name for name in frameworks.registered()]
+    own_folders = [PACKAGE / "frameworks" / name for name in (*frameworks.registered(), "libraries")]
     found = [
         f"{path.relative_to(PACKAGE)}:{node.lineno}"
         for path in PACKAGE.rglob("*.py")
-        if path.parent not in own_folders
+        if not set(path.parents) & set(own_folders)
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.partition(".")[0] in names
     ]

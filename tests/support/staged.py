@@ -26,6 +26,13 @@ def install(name="tensorflow", version="2.21.0", *, installer="pip", build=None,
     return Install(made, **{"lookups": lookups, "cudnn": (9, 10, 0)} | changes)
 
 
+def library(name="fastops", *, installer="pip", mismatch=None, damage=None, unmet=(), **parts):
+    """A lesser library that runs on PyTorch."""
+    packages = (package(name, "1.0", installer),)
+    build = Build(name, "1.0", f"{SITE}/{name}", has_cuda=True, packages=packages, runs_on="torch", parts=parts)
+    return Install(build, lookups=(), mismatch=mismatch, damage=damage, unmet=unmet)
+
+
 def facts(*installs, variables=None, host=None, cuda=None, nvml=None, gpus=(GPU,), **changes):
     """A healthy kernel, but for what is given. `host`, `cuda` and `nvml` are changes, or whole answers."""
     answer = DriverAnswer(True, "/usr/lib/libcuda.so.580.65.06", None, 0, "580.65.06", (13, 0), tuple(gpus))

@@ -61,7 +61,13 @@ def with_uv(prefix, python, requirements):
     # The real interpreter: a link through a checkout's own environment would break when that checkout goes.
     interpreter = Path(needs.python(python) if python else sys.executable).resolve()
     subprocess.run([*uv, "venv", "--python", interpreter, prefix], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", prefix, *requirements], check=True)
+    add_with_uv(prefix, *requirements)
+
+
+def add_with_uv(prefix, *arguments):
+    subprocess.run(
+        [sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", prefix, *arguments], check=True
+    )
 
 
 def with_conda(prefix, specs):

@@ -148,11 +148,15 @@ class Extensions:
                 return Loading(doubt=doubt) if len(others) > 1 else Loading(mismatch=mismatch)
         faults = [group[0] for group in failing]
         if len(failing) < len(modules):  # then the others may be optional, as a plugin for TensorRT is
-            faults = [path for path in faults if path == modules[0][0] and all(map(stem_of, self._missing(path)))]
+            faults = [path for path in faults if self._matters(path, is_largest=path == modules[0][0])]
         working = [path for group in modules for path in group if not self._fails(path)]
         lookups = {lookup.soname: lookup for path in (*working, *faults) for lookup in self._lookups(path)}
         left_out = (os.path.basename(group[0]) for group in failing if group[0] not in faults)
         return Loading(tuple(lookups.values()), left_out=tuple(left_out))
+
+    def _matters(self, path: str, *, is_largest: bool) -> bool:
+        is_broken_library = path in self._damage and elf.is_elf(path)  # and not a linker script, say
+        return is_broken_library or (is_largest and all(map(stem_of, self._missing(path))))
 
     def _mismatch(self, path: str) -> str | None:
         """Why this file can't have been built for the installed framework."""

@@ -46,22 +46,47 @@ class Search:
         others = self._others(described)
         asked = {name: self._key_for(name, described, others) for name in names}
         keys = tuple(dict.fromkeys(key or name for name, key in asked.items()))
-        builds = described | {name: self._read(found, is_asked=name in keys) for name, found in others.items()}
-        found = {
-            name: self._load(build, None if name in described else others[name])
-            for name, build in builds.items()
-            if build and (name in keys or only in (None, build.runs_on))
-        }
+        found: dict[str, Install] = {}
+        for name in (*described, *others):
+            try:
+                install = self._judge(name, described.get(name), others.get(name), name in keys, only)
+            except Exception as error:  # noqa: BLE001 - one odd package must not cost the user the others
+                build = described.get(name) or Build(name, others[name].version or None, others[name].metadata)
+                doubt = f"its files could not be read ({type(error).__name__}: {error})"
+                install = Install(replace(build, is_optional=True), doubt=doubt)
+            if install:
+                found[name] = install
         near = {name: close for name, key in asked.items() if not key and (close := self._near_name(name))}
         return Found(dict(sorted(found.items())), keys, near)
 
+    def _judge(
+        self, name: str, build: Build | None, distribution: Distribution | None, is_asked: bool, only: str | None
+    ) -> Install | None:
+        """A library that has a description comes with its `build`, and any other with its `distribution`."""
+        if distribution:
+            build = self._read(distribution, is_asked=is_asked)
+        elif build and build.is_genuine:
+            build = frameworks.described()[name].describe(build, self.around)
+        if build is None or not (is_asked or only in (None, build.runs_on)):
+            return None
+        paths = [package.metadata for package in build.packages[:1]]
+        record = distribution or next((found for found in self.distributions if found.metadata in paths), None)
+        unmet = requirements.unmet(build, self.around.interpreter, self.distributions)
+        install = Install(build, exact=self.loader.exact, unmet=unmet, damage=record.damage if record else None)
+        if distribution:
+            return self._load_extensions(install, distribution)
+        return self._follow_plan(install, frameworks.described()[name])
+
     def _described(self) -> Iterator[tuple[str, Build]]:
         for name, library in frameworks.described().items():
-            location = self.around.interpreter.modules.get(library.module)
-            if location and os.path.isfile(os.path.join(location, "__init__.py")):
-                own = [packages.as_package(found) for found in self.distributions if library.claims(found.name)]
-                build = library.describe(library.read_build(location, own, self.around.system), self.around)
-                yield name, build
+            if location := self.around.interpreter.modules.get(library.module):
+                own = [
+                    packages.as_package(found) for found in self.distributions if library.is_installed_by(found.name)
+                ]
+                if os.path.isfile(os.path.join(location, "__init__.py")):
+                    yield name, library.read_build(location, own, self.around.system)
+                elif own and os.path.isfile(location):  # a file of the user's, such as xgboost.py
+                    yield name, Build(name, None, location, is_genuine=False, modules=(library.module,))
 
     def _others(self, described: dict[str, Build]) -> dict[str, Distribution]:
         """The first distribution of each name, less those that are part of a framework or of a described library."""
@@ -71,7 +96,7 @@ class Search:
         is_part = re.compile("|".join([*parts, *frameworks.checkers()])).fullmatch
         found: dict[str, Distribution] = {}
         for distribution in self.distributions:
-            if distribution.name not in claimed and not is_part(distribution.name):
+            if distribution.name not in (*claimed, *described) and not is_part(distribution.name):
                 found.setdefault(distribution.name, distribution)
         return found
 
@@ -81,7 +106,7 @@ class Search:
         for key, build in (self.around.builds | described).items():
             library = frameworks.described().get(key)
             spellings = (key, frameworks.title(key), *build.modules, *(package.name for package in build.packages))
-            if name in map(normalised, spellings) or (library and library.claims(name)):
+            if name in map(normalised, spellings) or (library and library.is_called(name)):
                 return key
         if name in others:
             return name
@@ -128,18 +153,6 @@ class Search:
             is_optional=not is_declared and 2 * sum(map(files.__getitem__, linked)) < sum(files.values()),
             modules=modules,
         )
-
-    def _load(self, build: Build, distribution: Distribution | None = None) -> Install:
-        paths = [package.metadata for package in build.packages[:1]]
-        record = distribution or next((found for found in self.distributions if found.metadata in paths), None)
-        install = Install(build, damage=record.damage if record else None, exact=self.loader.exact)
-        try:
-            install = replace(install, unmet=requirements.unmet(build, self.around.interpreter, self.distributions))
-            if distribution:
-                return self._load_extensions(install, distribution)
-            return self._follow_plan(install, frameworks.described()[build.name])
-        except Exception as error:  # noqa: BLE001 - one odd package must not cost the user the others
-            return replace(install, doubt=f"its files could not be read ({type(error).__name__}: {error})")
 
     def _already_loaded(self, build: Build) -> list[str] | None:
         """The CUDA libraries that the process has once the framework is imported. None if that import fails."""

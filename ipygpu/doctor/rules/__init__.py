@@ -42,6 +42,7 @@ RULES: tuple[Rule, ...] = (
     packages.mismatch,
     *(rule for library in frameworks.described().values() for rule in library.rules),
     builds.cpu_only,
+    packages.cpu_only,
     *(rule for checker in _CHECKERS for rule in checker.build_rules),
     builds.cpu_instructions,
     builds.driver_age,

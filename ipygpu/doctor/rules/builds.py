@@ -27,7 +27,7 @@ def _capability(number: int) -> str:
 def cpu_only(facts: Facts) -> Iterator[Finding]:
     for name, install in facts.every_install.items():
         build = install.build
-        if build.has_cuda is False and facts.host.system != "Darwin":
+        if build.has_cuda is False and facts.host.system != "Darwin" and not build.runs_on:
             origin = f"{build.packages[0].name} {build.packages[0].version}" if build.packages else build_title(build)
             evidence = [Evidence("installed", f"{origin} in {build.location}")]
             evidence += frameworks.checker_of(name).cpu_build_evidence()

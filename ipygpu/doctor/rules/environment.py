@@ -129,10 +129,10 @@ def _first_install(facts: Facts, names: list[str]) -> Fix:
 
 
 def shadowed(facts: Facts) -> Iterator[Finding]:
-    for name, install in facts.installs.items():
+    for name, install in facts.every_install.items():
         build, hidden = install.build, install.hidden
         if not build.is_genuine:
-            title = f"`import {name}` gets something that is not a whole {frameworks.title(name)}."
+            title = f"`import {(*build.modules, name)[0]}` gets something that is not a whole {frameworks.title(name)}."
             fix = Fix(f"Rename or remove it{fixes.then_restart(facts)}.")
             yield Finding("framework-shadowed", "error", title, _locations(install), fix, name)
         elif hidden and (build.version, build.has_cuda) != (hidden.version, hidden.has_cuda):

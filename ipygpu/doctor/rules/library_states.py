@@ -11,7 +11,7 @@ from ipygpu.findings import Finding
 
 GpuState = Literal["ready", "blocked", "unknown"]
 
-BREAK_THE_IMPORT = ("package-mismatch", "requirement-unmet", "keras-backend-missing")
+BREAK_THE_IMPORT = ("package-mismatch", "requirement-unmet", "keras-backend-missing", "framework-shadowed")
 
 
 def state(name: str, facts: Facts, findings: Sequence[Finding], frameworks: Mapping[str, GpuState]) -> GpuState:

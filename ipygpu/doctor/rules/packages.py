@@ -12,6 +12,7 @@ from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base import fixes, install, installers, machine
 from ipygpu.frameworks.base.builds import build_title
 from ipygpu.frameworks.base.fixes import target_name
+from ipygpu.frameworks.base.requirements import normalised
 
 _SHOWN = 8
 
@@ -22,10 +23,18 @@ def absent(facts: Facts) -> Iterator[Finding]:
     for name in facts.asked:
         if name not in facts.every_install and name != facts.wanted:
             place = Evidence("looked in", f"{facts.interpreter.prefix} (Python {facts.interpreter.version})")
-            near = facts.near_names.get(name)
-            text = f"Did you mean {near}?" if near else "Install it here, or check the environment that has it."
             title = f"{capitalised(target_name(facts))} has no package named {name}."
-            yield Finding("package-missing", "error", title, (place,), Fix(text), name)
+            yield Finding("package-missing", "error", title, (place,), Fix(_find_it(facts, name)), name)
+
+
+def _find_it(facts: Facts, name: str) -> str:
+    module = normalised(name).replace("-", "_")
+    if facts.terminal and module in facts.terminal.interpreter.modules:
+        return f"Use your terminal's Python, which has it: {facts.terminal.interpreter.executable}."
+    if module in frameworks.checkers():
+        return f"Install it. A check with --framework {module} gives the command."
+    near = facts.near_names.get(name)
+    return f"Did you mean {near}?" if near else "Install it here, or check the environment that has it."
 
 
 def mismatch(facts: Facts) -> Iterator[Finding]:
@@ -43,6 +52,16 @@ def mismatch(facts: Facts) -> Iterator[Finding]:
             title = f"{build_title(library.build)} was built for another {frameworks.title(framework.name)}."
             fix = _matching_build(facts, library, framework)
             yield Finding("package-mismatch", "error", title, tuple(evidence), fix, name)
+
+
+def cpu_only(facts: Facts) -> Iterator[Finding]:
+    """Beside a framework that has no CUDA either, that framework's finding is the cause."""
+    for name, library in facts.libraries.items():
+        host = facts.installs.get(library.build.runs_on or "")
+        if library.build.has_cuda is False and host and host.build.has_cuda:
+            title = f"{build_title(library.build)} is a CPU-only build, although {build_title(host.build)} has CUDA."
+            evidence = (Evidence("effect", "its own operations fail on a tensor that is on the GPU"),)
+            yield Finding("cpu-only-build", "error", title, evidence, _matching_build(facts, library, host.build), name)
 
 
 def _matching_build(facts: Facts, library: Install, framework: Build) -> Fix:
@@ -82,6 +101,7 @@ def harmless_requirements(facts: Facts) -> Iterator[Finding]:
         for name, found in facts.every_install.items()
         if facts.is_wanted(name) and not found.mismatch and not any(unmet.proof for unmet in found.unmet)
         for unmet in found.unmet
+        if not (unmet.name == "protobuf" and name in facts.installs and facts.package("tensorboard"))  # see its rule
     ]
     if evidence:
         one = len(evidence) == 1

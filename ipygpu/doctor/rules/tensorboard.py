@@ -88,7 +88,8 @@ def _protobuf(facts: Facts, severity: Severity) -> Iterator[Finding]:
         and requirement.marker is None
         and not requirement.specifier.contains(protobuf.version, prereleases=True)
     ]
-    if protobuf and unmet:
+    is_told = any(one.name == "protobuf" and one.proof for found in facts.installs.values() for one in found.unmet)
+    if protobuf and unmet and not is_told:
         # Naming them makes the resolver honour their bounds, and lets it move one that no protobuf would suit.
         names = [package.name for package, _ in needs if package.name.startswith(("tensorboard", "xprof"))]
         yield Finding(

@@ -53,8 +53,8 @@ class Library(Checker):
     title = ""
     module = ""
     """What users import. A description's file has this name too."""
-    other_names = ""
-    """A pattern for what else users call it. `distributions` is the pattern for the wheels that install it."""
+    other_name: str | None = None
+    """What else users call it, spelt as a distribution's name is."""
     marker = "__init__.py"
     """A file whose size tells its distributions apart, where one has overwritten another."""
     opens_libraries = True
@@ -65,11 +65,15 @@ class Library(Checker):
         self.title = self.title or name
         self.module = self.module or name
         self.distributions = self.distributions or re.escape(name)
+        self._distributions = re.compile(self.distributions)
         script = os.path.join(_TRIALS, f"{self.module}.py")
         self.trial = TrialScript(script, {}) if type(self) is not Library else None
 
-    def claims(self, name: str) -> bool:
-        return bool(re.fullmatch(self.distributions, name) or re.fullmatch(self.other_names, name))
+    def is_installed_by(self, distribution: str) -> bool:
+        return bool(self._distributions.fullmatch(distribution))
+
+    def is_called(self, name: str) -> bool:
+        return self.is_installed_by(name) or name == self.other_name
 
     def read_build(self, location: str, packages: Sequence[Package], system: str) -> Build:
         marker = self.marker_in(location)

@@ -14,7 +14,6 @@ from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base import fixes
 from ipygpu.frameworks.base.builds import build_title
 from ipygpu.frameworks.base.library import Library, Surroundings
-from ipygpu.frameworks.base.replacing import get_cuda_build
 from ipygpu.system.files import read_text
 from ipygpu.system.introspection import peek
 
@@ -35,7 +34,11 @@ def backend(facts: Facts) -> Iterator[Finding]:
     if name in _BACKENDS and name not in installed:
         title = f"{who} is set to run on {frameworks.title(name)}, which is not installed."
         other = with_cuda or next(iter(installed), None)
-        fix = _switch_to(facts, other) if other else get_cuda_build(facts, name, f"Install {frameworks.title(name)}")
+        fix = (
+            _switch_to(facts, other)
+            if other
+            else Fix(f"Install one. A check with --framework {name} gives the command.")
+        )
         evidence = (chosen, Evidence("effect", "`import keras` fails"))
         yield Finding("keras-backend-missing", "error", title, evidence, fix, "keras")
     elif with_cuda and (name in _WITHOUT_GPU or (name in installed and installed[name].has_cuda is False)):
@@ -64,14 +67,13 @@ class Keras(Library):
         name, source = _setting(around)
         return replace(
             build,
-            has_cuda=False if name in _WITHOUT_GPU else None,
             runs_on=name if name in _BACKENDS else None,
             is_optional=name in _WITHOUT_GPU and not any(found.has_cuda for found in around.builds.values()),
             parts={"backend": name, "chosen by": source},
         )
 
-    def cuda_builds(self, facts: Facts, build: Build | None) -> Fix:
-        return Fix(f"Set {_VARIABLE} to a framework that has CUDA: tensorflow, jax or torch.")
+    def doubt(self, build: Build) -> str | None:
+        return None if build.runs_on else f"ipygpu does not check its backend, {build.parts.get('backend')}"
 
 
 def _setting(around: Surroundings) -> tuple[str, str]:

@@ -39,17 +39,18 @@ def _get_nvvm(facts: Facts, build: Build) -> Fix:
     major = next(iter(cuda_versions(facts, (12, 13))), None)
     if major is None:
         return Fix("Install a CUDA toolkit that this driver and GPU can run, and set CUDA_HOME to its folder.")
+    restart = fixes.then_restart(facts)
     if build.is_from_conda:
-        command = install.conda_install(facts, [_TARGET, f"cuda-version={major}"])
-    else:
-        command = install.pip_install(facts, [f"{_TARGET}[cu{major}]"])
-    return Fix(f"Install NVIDIA's CUDA target for Numba, which brings NVVM{fixes.then_restart(facts)}:", (command,))
+        command = install.conda_install(facts, ["cuda-nvcc-impl", "cuda-nvrtc", f"cuda-version={major}"])
+        return Fix(f"Install it{restart}:", (command,))
+    command = install.pip_install(facts, [f"{_TARGET}[cu{major}]"])
+    return Fix(f"Install NVIDIA's CUDA target for Numba, which brings NVVM{restart}:", (command,))
 
 
 class Numba(Library):
     title = "Numba"
     distributions = "numba"
-    other_names = _TARGET
+    other_name = _TARGET
     watched_modules = ("numba.cuda",)
     rules = (no_nvvm,)
 

@@ -40,13 +40,13 @@ def _get_compiler(facts: Facts, build: Build) -> Fix:
         return fixes.offer(facts, AutomaticFix(variables={"CC": nearby}, programs=() if is_on_path else (folder,)))
     if facts.interpreter.manager in ("conda", "pixi"):
         return Fix("Install one into the environment, then check again:", (install.conda_install(facts, ["gcc"]),))
-    return Fix("Install one. On a cluster, load its module. On Debian or Ubuntu:", ("sudo apt install gcc",))
+    return Fix("Install the system package gcc, or add it to your image. On a cluster, load its module.")
 
 
 def _get_headers(facts: Facts) -> Fix:
     version = ".".join(facts.interpreter.version.split(".")[:2])
-    text = f"Install them. Fedora and Red Hat call the package python{version}-devel. On Debian or Ubuntu:"
-    return Fix(text, (f"sudo apt install python{version}-dev",))
+    names = f"python{version}-dev on Debian and Ubuntu, and python{version}-devel on Fedora and Red Hat"
+    return Fix(f"Install the system package that has them, or add it to your image. It is {names}.")
 
 
 def _header(interpreter: Interpreter) -> str:
@@ -57,7 +57,7 @@ def _header(interpreter: Interpreter) -> str:
 class Triton(Library):
     title = "Triton"
     distributions = r"(pytorch-)?triton(-windows|-rocm|-xpu|-nightly)?"
-    other_names = "torch-compile"
+    other_name = "torch-compile"
     marker = "_C/libtriton.so"
     rules = (cannot_build,)
 

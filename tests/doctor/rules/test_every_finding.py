@@ -21,6 +21,7 @@ from ipygpu.facts import (
     Progress,
     Ptxas,
     Trial,
+    Unmet,
     XlaTools,
     serialise,
 )
@@ -37,6 +38,7 @@ from tests.support.staged import (
     driverless,
     facts,
     install,
+    library,
     package,
     pending,
     timed_out,
@@ -48,8 +50,17 @@ CUDNN = f"{SITE}/nvidia/cudnn/lib/libcudnn.so.9"
 LACKING = install(lookups=(Lookup("libcusolver.so.11"),))
 CPU = {"has_cuda": False, "cuda": None}
 TORCH = install("torch", "2.14.1", build={"cuda": (13, 0), "binaries": (75, 80, 86, 90), "ptx": ()})
+CPU_VISION = replace(library("torchvision"), build=replace(library("torchvision").build, has_cuda=False))
 SECOND = replace(GPU, uuid="GPU-2")
 GOOD_RUN = Trial({"import": 3.0}, True, differences={"matrix product": 1e-4, "convolution": 1e-4}, gpu_events=4)
+
+
+def beside_torch(made, **changes):
+    return facts(TORCH, libraries={made.build.name: made}, **changes)
+
+
+def keras(backend):
+    return library("keras", backend=backend, **{"chosen by": "from KERAS_BACKEND"})
 
 
 def loads_under(context, *installs, **more):
@@ -215,6 +226,20 @@ CASES = [
     ("tensorboard-no-profiler", "info", board(), board("2.21.0", XPROF)),
     ("tensorboard-no-proxy", "info", board("2.21.0", XPROF, package("jupyter-server", "2"), host={"platforms": ("jupyterhub",)}), board("2.21.0", XPROF, package("jupyter-server", "2"))),
     ("protobuf-clash", "warning", board("2.21.0", XPROF, package("protobuf", "5.29.6")), board("2.21.0", XPROF, package("protobuf", "6.33.0"))),
+    ("model-on-cpu", "info", facts(replace(TORCH, progress=Progress("listed", 1, models_on_cpu=("net",)))), facts(replace(TORCH, progress=Progress("listed", 1)))),
+    ("package-missing", "error", facts(asked=("cupy",)), facts(asked=("tensorflow",))),
+    ("package-mismatch", "warning", beside_torch(library(mismatch="_C.so needs libcudart.so.12")), beside_torch(library())),
+    ("package-mismatch", "error", beside_torch(library(mismatch="_C.so needs libcudart.so.12"), asked=("fastops",)), beside_torch(library(), asked=("fastops",))),
+    ("package-mismatch", "warning", beside_torch(library("bitsandbytes", binary=None, wanted="13.0", versions="12.8")), beside_torch(library("bitsandbytes", binary="/b.so"))),
+    ("cpu-only-build", "info", beside_torch(CPU_VISION), beside_torch(library("torchvision"))),
+    ("package-record-damaged", "info", beside_torch(library(damage="its RECORD is missing")), beside_torch(library())),
+    ("requirement-unmet", "error", facts(install(unmet=(Unmet("numpy", "<2", "2.1.3", "a file says so"),))), facts()),
+    ("requirement-unmet", "info", facts(install(unmet=(Unmet("numpy", "<2", "2.1.3"),))), facts()),
+    ("keras-backend-missing", "warning", beside_torch(keras("tensorflow")), beside_torch(keras("torch"))),
+    ("keras-backend-on-cpu", "warning", beside_torch(keras("numpy")), beside_torch(keras("torch"))),
+    ("c-compiler-missing", "warning", beside_torch(library("triton", compiler=None, CC=None)), beside_torch(library("triton", compiler="/usr/bin/gcc"))),
+    ("python-headers-missing", "warning", beside_torch(library("triton", headers=None)), beside_torch(library("triton", headers="/Python.h"))),
+    ("nvvm-missing", "warning", beside_torch(library("numba", NVVM=None, toolkit=None)), beside_torch(library("numba", NVVM="/libnvvm.so.4"))),
     ("run-failed", "error", ran(failure="InternalError: launch failed", **FAILED), ran(failure="CUDA out of memory", **FAILED)),
     ("run-inconclusive", "warning", ran(failure="CUDA out of memory", **FAILED), ran(failure="InternalError", **FAILED)),
     ("run-inconclusive", "warning", ran(failure="InternalError", gpus=[replace(GPU, compute_mode=3, processes=(GpuProcess(99, 1),))], **FAILED), ran(gpus=[replace(GPU, compute_mode=3)])),
@@ -259,10 +284,12 @@ def test_facts_load_again_from_their_json(staged):
 def codes_in_the_rules():
     """Every hyphenated word among the rules' strings, less the few that are names of other things."""
     paths = [*Path(rules.__file__).parent.glob("*.py"), *Path(frameworks.__file__).parent.glob("*/rules.py")]
+    paths += Path(frameworks.__file__).parent.glob("libraries/*.py")
     trees = (ast.parse(path.read_bytes()) for path in paths)
     strings = {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
     words = {text for text in strings if isinstance(text, str) and re.fullmatch(r"[a-z]+(-[a-z]+)+", text)}
     others = ("nvidia-", "cuda-nvcc", "jupyter-", "conda-", "tensorboard-plugin", "slurm-job", "vfio-pci", "docker-")
+    others += ("cuda-nvrtc", "onnxruntime-", "ort-", "xgboost-", "numba-", "llama-", "torch-", "cupy-")
     return {word for word in words if not word.startswith(others)} | {"unknown"}
 
 
