@@ -73,7 +73,7 @@ def test_llama_cpp(user):
     assert [finding["library"] for finding in report["findings"] if finding["severity"] == "warning"] == [
         "llama-cpp-python"
     ]
-    assert "base name 'llama' not found" in user.error_in("llama_cpp")
+    assert ".so.12" in user.error_in("llama_cpp")
 
     user.lab.env["LD_LIBRARY_PATH"] = user.lab.library_path(*installs.get("tensorflow-2.21.0").library_folders)
     report = user.check()

@@ -98,6 +98,12 @@ def lightgbm():
 
 
 def llama_cpp():
+    try:
+        ctypes.CDLL(os.path.join(sys.prefix, "lib/libllama.so"))  # its own import hides the loader's reason
+    except OSError as error:
+        if "libggml-cuda.so: undefined symbol: cu" in str(error):  # all was found, but for the stand-in's calls
+            return
+        raise
     import llama_cpp  # noqa: F401
 
     assert "libggml-cuda" in Path("/proc/self/maps").read_text(), "it has no CUDA"
