@@ -100,6 +100,7 @@ def check(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal
     from ipygpu.doctor import checking, survey
 
     options = _options(flags, timeout, flags.packages)
+    screen.prepare()  # after the imports, which it would only slow down
     result: Report | KernelSurvey
     if not flags.all_kernels:
         subject = checking.choose(flags.python, flags.kernel, flags.pid)

@@ -32,7 +32,6 @@ class GpuMagics(Feature):
         """
         options = parse(GpuMagics.gpucheck, line)
         with self.screen() as screen:
-            screen.prepare()
             result = flags.check(options, self.timeout, screen)
         is_asked_one_blocked = options.packages and result.verdict == "error"
         if options.require_gpu and (is_asked_one_blocked or not result.gpu_usable):

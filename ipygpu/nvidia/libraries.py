@@ -50,7 +50,7 @@ _UNVERSIONED_DLLS = {"nvcuda.dll": "cuda", "nvml.dll": "nvidia-ml", "zlibwapi.dl
 @functools.lru_cache(maxsize=4096)
 def stem_of(file: str) -> str | None:
     """The key in LIBRARIES for a file name or path, if it is one of NVIDIA's."""
-    name = ntpath.basename(file)  # it takes both separators, so facts from Windows can be judged anywhere
+    name = file.rpartition("/")[2].rpartition("\\")[2]  # both, so that facts from Windows can be judged anywhere
     match = _STEM.match(name)
     stem = (match[1] or match[2]) if match else _UNVERSIONED_DLLS.get(name.lower())
     return stem if stem in LIBRARIES else None

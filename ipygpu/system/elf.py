@@ -55,11 +55,13 @@ class _Image:
     def strings(self, tag: int) -> list[str]:
         return [self.string(self.table(_STRTAB) + value) for value in self.values(tag)]
 
-    def sections(self) -> dict[str, tuple[int, int]]:
-        """The place and the size of each, by name."""
+    def section(self, name: bytes) -> tuple[int, int] | None:
+        """Its place and its size."""
         *_, table, _, _, _, _, stride, count, names_index = _HEADER.unpack_from(self.data)
-        sections = [_SECTION.unpack_from(self.data, table + index * stride) for index in range(count)]
-        return {self.string(sections[names_index][1] + name): (at, size) for name, at, size in sections}
+        _, names, size = _SECTION.unpack_from(self.data, table + names_index * stride)
+        wanted = self.data.find(name + b"\0", names, names + size) - names
+        sections = (_SECTION.unpack_from(self.data, table + index * stride) for index in range(count))
+        return next(((at, size) for label, at, size in sections if label == wanted), None) if wanted >= 0 else None
 
     def lacking(self, hashes: Mapping[bytes, int]) -> Iterator[bytes]:
         """The names that it does not define. Its hash table answers without reading its megabytes of names."""
@@ -125,18 +127,18 @@ def is_elf(path: str) -> bool:
 def constants_start(path: str) -> int | None:
     """Where in the file its strings and other constants begin: the section `.rodata`."""
     with _opened(path) as image:
-        return image.sections().get(".rodata", (None, 0))[0]
+        return (image.section(b".rodata") or (None,))[0]
 
 
 def has_gpu_code(path: str) -> bool:
     """Whether NVIDIA's compiler has put kernels into it."""
     with _opened(path) as image:
-        return any(name.startswith((".nv_fatbin", ".nvFatBinSegment")) for name in image.sections())
+        return bool(image.section(b".nv_fatbin"))
 
 
 def has_constant(path: str, text: bytes) -> bool:
     with _opened(path) as image:
-        start, size = image.sections().get(".rodata", (0, 0))
+        start, size = image.section(b".rodata") or (0, 0)
         return image.data.find(text, start, start + size) >= 0
 
 

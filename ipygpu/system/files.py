@@ -8,8 +8,8 @@ import os
 def read_text(*parts: str) -> str:
     """The file's text, or "" where it can't be read."""
     try:
-        with open(os.path.join(*parts), encoding="utf-8", errors="surrogateescape") as file:
-            return file.read()
+        with open(os.path.join(*parts), "rb", buffering=0) as file:  # text mode takes three times as long
+            return file.read().decode("utf-8", "surrogateescape").replace("\r\n", "\n")
     except (OSError, ValueError):
         return ""
 

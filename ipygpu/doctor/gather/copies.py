@@ -102,8 +102,9 @@ def _libraries(folder: str) -> Iterator[str]:
     if os.path.basename(folder) == "stubs":  # for linking only
         return
     for name in list_folder(folder):
+        is_candidate = is_dll(name) or (name.startswith(("libcu", "libnv", "libnccl")) and ".so." in name)
         # A forward-compatibility driver works on few machines, so it is never offered.
-        if (".so." in name or is_dll(name)) and stem_of(name) and not (is_driver(name) and "compat" in folder):
+        if is_candidate and stem_of(name) and not (is_driver(name) and "compat" in folder):
             path = os.path.join(folder, name)
             with suppress(OSError, DamagedError):
                 linkage = read_linkage(path)

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from ipygpu.facts import Interpreter
@@ -60,12 +61,24 @@ class Distribution:
     def required_names(self, *, with_extras: bool = False) -> set[str]:
         return {normalised(name_in(line)) for line in self.requires if with_extras or not is_for_extra(line)}
 
+    def mentions(self, names: Sequence[str]) -> bool:
+        """Whether it may require one of these. It is a quick look, before its requirements are parsed."""
+        file, start = ("requires.txt", "") if self.is_egg else ("METADATA", "Dist: ")
+        return any(start + name in self._text(file) for name in names)
+
+    @property
+    def tags(self) -> list[str]:
+        """Those of its wheel. There are none if it did not come from one."""
+        return [
+            line.removeprefix("Tag:").strip() for line in self._text("WHEEL").split("\n") if line.startswith("Tag:")
+        ]
+
     @property
     def is_compiled(self) -> bool:
         """Whether its wheel was built for one platform."""
-        return any(not tag.endswith("-any") for tag in re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE))
+        return any(not tag.endswith("-any") for tag in self.tags)
 
-    @property
+    @cached_property
     def source_folder(self) -> str | None:
         """For an editable install, the project that it points to."""
         with suppress(ValueError, KeyError, TypeError, AttributeError):
@@ -122,10 +135,10 @@ class Distribution:
         # The search is for the ending, because that is many times quicker than going line by line.
         for match in re.finditer(rf'{re.escape(ending)}{rest}(?="?,[^,\n]*,(\d*)$)', listing, re.MULTILINE):
             name = listing[listing.rfind("\n", 0, match.start()) + 1 : match.end()].removeprefix('"')
-            found[os.path.normpath(os.path.join(self.site, name))] = int(match[1] or 0)
+            found[os.path.join(self.site, name)] = int(match[1] or 0)
         return found
 
-    @property
+    @cached_property
     def shared_libraries(self) -> dict[str, int]:
         return self.files(".so", r"(?:\.\d+)*")
 

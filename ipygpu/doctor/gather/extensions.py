@@ -11,7 +11,8 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from ipygpu import frameworks
 from ipygpu.facts import Build, Lookup
@@ -25,8 +26,7 @@ _CUDA_SYMBOLS = r"(__)?(cuda[A-Z]|cublas|cudnn|cufft|curand|cusolver|cusparse|nc
 _VARIANT = re.compile(r"[\d.]+|[-_]?(cpu|cuda|gpu|rocm|hip|xpu|cu(?=\d))")
 
 
-@dataclass(frozen=True)
-class Loading:
+class Loading(NamedTuple):
     """What the loader makes of a package's files."""
 
     lookups: tuple[Lookup, ...] = ()

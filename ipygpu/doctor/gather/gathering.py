@@ -215,9 +215,11 @@ class _Gathering:
         subject = self.subject
         environments = self._variables() | variables.corrected(subject.env, subject.target.cwd, subject.dll_folders)
         del environments["started"]
+        known = {name: self.resolver.elsewhere(env, driver_lookups, installs) for name, env in environments.items()}
         lesser = self._libraries().libraries
         return {
-            name: self.resolver.elsewhere(env, driver_lookups, installs, lesser) for name, env in environments.items()
+            name: replace(known[name], found=known[name].found | self.resolver.found_under(env, lesser))
+            for name, env in environments.items()
         }
 
     def _copies(self) -> tuple[Copy, ...]:

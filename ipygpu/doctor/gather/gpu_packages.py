@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from ipygpu import frameworks
 from ipygpu.doctor.gather import extensions, libraries, packages, requirements
@@ -20,18 +21,17 @@ from ipygpu.system.loader import Loader
 _FOR_GPU = re.compile(r"cuda|gpu|nvidia|(^|[-+])cu\d\d")
 _FILES_TO_SAMPLE = 3
 """GPU code is large, so of a package that gives no other sign only this many of the largest files are opened."""
+_SMALLEST_WITH_CUDA_INSIDE = 500_000  # bytes, since such a file holds the CUDA runtime too
 _ONLY_ON_LINUX = "its compiled code can be judged only on Linux"
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     libraries: dict[str, Install]
     asked: tuple[str, ...]
     near_names: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     around: Surroundings
     distributions: Sequence[Distribution]
     loader: Loader
@@ -122,16 +122,19 @@ class Search:
         """None for a package that has nothing to do with the GPU."""
         if distribution.name.startswith("nvidia-") and not is_asked:
             return None
+        if not (is_asked or distribution.is_compiled or self._may_hold_gpu_code(distribution)):
+            return None
         required = distribution.required_names()
         runs_on = next((name for name in frameworks.checkers() if name in required), None)
         is_declared = bool(runs_on or any(map(_FOR_GPU.search, (distribution.name, *required))))
-        if not (is_asked or is_declared or distribution.is_compiled):
+        if not (is_asked or runs_on or distribution.is_compiled):
             return None
         files = distribution.shared_libraries
         largest = sorted(files, key=files.__getitem__, reverse=True)
         named = [path for path in largest if _FOR_GPU.search(os.path.basename(path))]
         sample = largest if is_asked or is_declared else [*largest[:_FILES_TO_SAMPLE], *named[:_FILES_TO_SAMPLE]]
-        has_kernels = any(map(extensions.has_gpu_code, largest[:_FILES_TO_SAMPLE]))
+        large = (path for path in largest[:_FILES_TO_SAMPLE] if files[path] > _SMALLEST_WITH_CUDA_INSIDE)
+        has_kernels = any(map(extensions.has_gpu_code, large))
         is_found = has_kernels or any(map(needs_gpu_library, sample))
         if runs_on and not is_found:
             is_found = bool(distribution.files(".cu") or distribution.files(".pyd") or distribution.damage)
@@ -153,6 +156,13 @@ class Search:
             is_optional=not is_declared and 2 * sum(map(files.__getitem__, linked)) < sum(files.values()),
             modules=modules,
         )
+
+    def _may_hold_gpu_code(self, distribution: Distribution) -> bool:
+        """For a package that is not known to be compiled. A plain wheel can only hold sources to compile."""
+        checkers = frameworks.checkers()
+        if distribution.tags:
+            return distribution.mentions([name for name in self.around.builds if checkers[name].compiles_extensions])
+        return distribution.mentions(list(checkers))
 
     def _already_loaded(self, build: Build) -> list[str] | None:
         """The CUDA libraries that the process has once the framework is imported. None if that import fails."""

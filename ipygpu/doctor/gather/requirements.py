@@ -11,7 +11,7 @@ from contextlib import suppress
 from ipygpu import frameworks
 from ipygpu.doctor.gather.distributions import Distribution, is_for_extra
 from ipygpu.facts import Build, Interpreter, Unmet
-from ipygpu.frameworks.base.requirements import applying, name_in, normalised
+from ipygpu.frameworks.base.requirements import applying, is_plainly_met, name_in, normalised
 from ipygpu.nvidia.libraries import version_of
 from ipygpu.system import elf
 from ipygpu.system.files import read_text
@@ -40,7 +40,8 @@ def _compare(
     for distribution in distributions:
         by_name.setdefault(distribution.name, []).append(distribution)
     lines = [line for line in owner.requires if not is_for_extra(line) and not line.startswith(_LEFT_TO_THE_LOADER)]
-    lines = [line for line in lines if re.search("[<>=]", line) or normalised(name_in(line)) not in by_name]
+    installed = {name: found[0].version for name, found in by_name.items()}
+    lines = [line for line in lines if not is_plainly_met(line, installed.get(normalised(name_in(line))))]
     for requirement in applying(lines, interpreter.version, platform.system(), platform.machine()) if lines else ():
         name = normalised(requirement.name)
         # A failed upgrade can leave two records in one folder, and then either may be the true one.

@@ -38,6 +38,8 @@ class Checker(ABC):
     """A pattern for the names of its shared libraries, which packages that are built on it link to."""
     symbols = ""
     """A pattern for the start of the symbols that those libraries define."""
+    compiles_extensions = False
+    """Whether packages can bring CUDA sources, and have it compile them on first use."""
     own_parts = ""
     """A pattern for other distributions that are part of it, and so are not listed as libraries."""
     watched_modules: tuple[str, ...] = ()

@@ -5,12 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from operator import eq, ge, gt, le, lt, ne
 from typing import TYPE_CHECKING
 
 from ipygpu.facts import Build, Facts, Package
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
+
+
+_NUMBERS = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,9})*")
+_BOUND = re.compile(rf"([<>=!]=|[<>]) *({_NUMBERS.pattern})")
+_COMPARE = {"<": lt, "<=": le, "==": eq, "!=": ne, ">=": ge, ">": gt}
 
 
 def name_in(requirement: str) -> str:
@@ -64,3 +70,17 @@ def admits(requirement: str, version: str) -> bool:
     from packaging.requirements import Requirement
 
     return Requirement(requirement).specifier.contains(version, prereleases=True)
+
+
+def is_plainly_met(requirement: str, version: str | None) -> bool:
+    """True only where plain numbers show it. Most do, which saves importing `packaging`, the judge of the rest."""
+    rest = requirement.partition(";")[0][len(name_in(requirement)) :].strip("() ")
+    bounds = [_BOUND.fullmatch(bound.strip()) for bound in rest.split(",") if rest]
+    if version is None or (bounds and not _NUMBERS.fullmatch(version)):
+        return False
+    return all(bound and _COMPARE[bound[1]](_numbers(version), _numbers(bound[2])) for bound in bounds)
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """1.2 and 1.2.0 are the same version."""
+    return tuple(map(int, re.sub(r"(\.0+)+$", "", version).split(".")))

@@ -24,6 +24,7 @@ class TorchChecker(Checker):
     library_folders = ("torch/lib",)
     linked_as = r"lib(torch|c10|shm|caffe2)\w*\.so"
     symbols = r"_Z[A-Z]*(3c10|4c10d|2at|5torch|6caffe2)|aoti_torch_|torch_|THP"
+    compiles_extensions = True
     read_once: Mapping[str, Stage] = {"PYTORCH_ALLOC_CONF": "running", "PYTORCH_CUDA_ALLOC_CONF": "running"}
     often_misspelt = ("PYTORCH_CUDA_ALLOC_CONF",)
     # `torch.cuda.is_available()` remembers that it found no driver and leaves no sign of it, so assume that it has run.
