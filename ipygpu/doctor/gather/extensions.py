@@ -141,11 +141,11 @@ class Extensions:
     def _judge(self) -> Loading:
         modules = self._modules()
         failing = [group for group in modules if all(map(self._fails, group))]
-        for first, *others in failing:
-            if mismatch := self._mismatch(first):
-                # A package that chooses among builds may know that it needs none for this framework.
-                doubt = "none of its builds loads with this framework, and it may not need one"
-                return Loading(doubt=doubt) if len(others) > 1 else Loading(mismatch=mismatch)
+        mismatched = [(group, mismatch) for group in failing if (mismatch := self._mismatch(group[0]))]
+        if certain := [mismatch for group, mismatch in mismatched if not _has_one_for_each_release(group)]:
+            return Loading(mismatch=certain[0])
+        if mismatched:  # a package that chooses by the framework's release may know that this one needs no build
+            return Loading(doubt="none of its builds loads with this framework, and it may not need one")
         faults = [group[0] for group in failing]
         if len(failing) < len(modules):  # then the others may be optional, as a plugin for TensorRT is
             faults = [path for path in faults if self._matters(path, is_largest=path == modules[0][0])]
@@ -187,6 +187,12 @@ class Extensions:
         for soname in needs:
             if found := self._path_of(soname):
                 yield replace(_lookup(found), soname=soname, needed_by=name)
+
+
+def _has_one_for_each_release(group: list[str]) -> bool:
+    """As in `addon_torch28.so` and `addon_torch29.so`, and unlike `conv2d.so` and `conv3d.so`."""
+    names = (os.path.basename(path).partition(".cpython")[0] for path in group)
+    return len(group) > 1 and all(re.search(r"\d[._]?\d", name) for name in names)
 
 
 def _uses_cuda(path: str) -> bool:

@@ -29,6 +29,7 @@ from ipygpu.doctor.gather import (
 )
 from ipygpu.doctor.gather.gpu_packages import Found, Search
 from ipygpu.doctor.gather.installs import Resolver
+from ipygpu.doctor.gather.package_loading import PackageLoader
 from ipygpu.doctor.gather.subjects import Subject
 from ipygpu.doctor.launcher import needs_activation
 from ipygpu.errors import IpygpuError
@@ -204,7 +205,7 @@ class _Gathering:
         def resolved(name: str) -> Install:
             return self._result(Task.LIBRARIES, self.installs[name], name)
 
-        search = Search(around, self.distributions, loader, subject.loaded, resolved)
+        search = Search(PackageLoader(around, self.distributions, loader, subject.loaded, resolved))
         return search.run(self.options.packages, self.options.framework)
 
     def _libraries(self, *, block: bool = True) -> Found:

@@ -75,6 +75,8 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
             verdict,
             f"{listing(ready)} {does} {gpu}" + (f", with {count(warnings, 'warning')}." if warnings else "."),
         )
+    if facts.asked and not states:  # the search for them gave no answer
+        return Mark("unknown", f"It is not known whether {listing(facts.asked)} can use {gpu}.")
     if facts.gpus and not states and judgement.libraries:
         able = [
             build_title(facts.libraries[name].build) for name, state in judgement.libraries.items() if state == "ready"

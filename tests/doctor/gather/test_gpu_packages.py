@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 import ipygpu
-from tests.support import layouts
+from ipygpu.doctor.report import Report
+from ipygpu.facts.tasks import Task
+from tests.support import layouts, staged
 from tests.support.lab import codes, faults
 
 FRAMEWORK = "_ZN10tensorflow3NowEv"
@@ -58,6 +60,7 @@ def test_each_kind_of_package_is_as_the_loader_finds_it(lab, env, framework):
             linked(env, "chooser/ops_2.so", framework, source=big + uses(GONE)),
             linked(env, "chooser/ops_3.so", framework, source=uses(FRAMEWORK)),
         ],
+        "layers": [linked(env, f"layers/conv{size}d.so", framework, source=uses(GONE)) for size in (1, 2, 3)],
         "pluggable": [
             linked(env, "pluggable/ops.so", framework, source=big),
             linked(env, "pluggable/tensorrt.so", framework, plugin),
@@ -77,6 +80,7 @@ def test_each_kind_of_package_is_as_the_loader_finds_it(lab, env, framework):
     assert states(report) == {name: "ready" if works else "blocked" for name, works in real.items()}
     assert {finding["library"]: (finding["code"], finding["severity"]) for finding in report["findings"]} == {
         "stale": ("package-mismatch", "warning"),
+        "layers": ("package-mismatch", "warning"),
         "lost": ("library-unreachable", "warning"),
         "older": ("library-wrong-version", "warning"),
         "mostly-cpu": ("library-wrong-version", "info"),
@@ -87,6 +91,28 @@ def test_each_kind_of_package_is_as_the_loader_finds_it(lab, env, framework):
     asked = lab.check(env, "Mostly_CPU", "plain")
     assert [finding["library"] for finding in asked["findings"] if finding["severity"] == "error"] == ["mostly-cpu"]
     assert (asked["frameworks"], states(asked)["plain"]) == (report["frameworks"], "unknown")
+
+
+def test_a_package_with_builds_for_other_releases_may_need_none(lab, env, framework):
+    builds = [linked(env, f"addon/addon_tf{release}.so", framework, source=uses(GONE)) for release in (215, 216)]
+    package(env, "addon", *builds)
+    report = lab.check(env, "--no-shell")
+    assert (states(report), report["findings"]) == ({"addon": "unknown"}, [])
+
+
+def test_a_saved_kernel_is_repaired_for_a_package(lab, env):
+    core = linked(env, "lost/core.so", *env.files("libcufft.so.11"))
+    package(env, "lost", core)
+    assert not loads(lab, env, core)
+    saved = lab.json("fix", "--python", env.with_ipygpu().python)
+    assert states(saved["report"]) == {"lost": "ready"}
+    lab.kernel(saved["kernel"]).run(f"import ctypes; ctypes.CDLL({str(core)!r})")
+
+
+def test_a_search_that_ran_out_of_time_says_nothing_of_the_package():
+    report = Report(staged.facts(asked=("cupy",), unanswered=staged.timed_out(Task.GPU_PACKAGES)))
+    assert report.summary.startswith("It is not known whether cupy can use your GPU")
+    assert [finding.code for finding in report.findings] == ["unknown"]
 
 
 def test_a_kernel_is_repaired_for_a_package_and_explains_its_import(lab, env):
