@@ -41,7 +41,7 @@ def test_no_gpu_is_a_warning_unless_one_is_required(lab, env):
 def test_the_json_has_the_documented_keys(lab, env):
     report = lab.check(env, STANDIN="cc=3.5")
     assert list(report) == ["schema", "verdict", "summary", "frameworks", "libraries", "findings", "facts"]
-    assert list(report["findings"][0]) == ["code", "severity", "title", "framework", "evidence", "fix"]
+    assert list(report["findings"][0]) == ["code", "severity", "title", "framework", "library", "evidence", "fix"]
     assert list(report["findings"][0]["fix"]) == ["text", "commands", "automatic"]
 
 

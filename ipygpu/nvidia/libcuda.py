@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import os
-import sys
 import uuid
 from contextlib import suppress
+
+from ipygpu.system.already_loaded import already_loaded
 
 LIBCUDA, WINDOWS_LIBCUDA = "libcuda.so.1", "nvcuda.dll"
 
 
 def _loaded() -> ctypes.CDLL | None:
-    with suppress(OSError):
-        if sys.platform != "win32":
-            return ctypes.CDLL(LIBCUDA, os.RTLD_NOLOAD)
-        if ctypes.windll.kernel32.GetModuleHandleW(WINDOWS_LIBCUDA):
-            return ctypes.WinDLL(WINDOWS_LIBCUDA)
-    return None
+    return already_loaded(LIBCUDA, WINDOWS_LIBCUDA)
 
 
 def device_count() -> int | None:

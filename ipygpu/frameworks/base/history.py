@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ipygpu import frameworks, session
 from ipygpu.frameworks.base.variables import DEVICE_VARIABLES, NO_DEVICES
-from ipygpu.nvidia import libcuda
+from ipygpu.system.already_loaded import already_loaded
 
 if TYPE_CHECKING:
     from ipygpu.facts import Progress, Stage
@@ -68,5 +68,9 @@ def observe() -> dict[str, Progress]:
 def observe_cuda(cell: int | None) -> None:
     """The driver is asked, and not a framework, because any library can start CUDA for the whole process."""
     state = session.current()
-    if state.cuda_start is None and libcuda.device_count() is not None:
+    if state.cuda_start is not None or already_loaded("libcuda.so.1", "nvcuda.dll") is None:
+        return
+    from ipygpu.nvidia import libcuda  # only now, since this runs after every cell
+
+    if libcuda.device_count() is not None:
         state.cuda_start = CudaStart(cell, os.environ.get("CUDA_LAUNCH_BLOCKING") == "1")
