@@ -74,7 +74,8 @@ def _matching_build(facts: Facts, library: Install, framework: Build) -> Fix:
         options = ("--extra-index-url", companion.index) if companion.index else ()
         return Fix(action, (install.pip_install(facts, [companion.requirement], *options),))
     # With the framework pinned, the installer has to find a release that accepts it.
-    if build.is_from_conda or any(unmet.name == framework.name for unmet in library.unmet):
+    is_declared = any(unmet.name == framework.name for unmet in library.unmet)
+    if framework.is_from_conda if build.is_from_conda else is_declared:
         return Fix(action, (install.add(facts, build, build.name),))
     return Fix(
         f"Get a build for {build_title(framework)} from its makers. Or compile it against that one, "
