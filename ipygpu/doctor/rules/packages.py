@@ -8,7 +8,7 @@ from ipygpu import frameworks
 from ipygpu.display.words import capitalised, count, dotted
 from ipygpu.facts import Build, Facts, Install, Unmet
 from ipygpu.facts.tasks import Task
-from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.findings import Evidence, Finding, Fix, Severity
 from ipygpu.frameworks.base import fixes, install, installers, machine
 from ipygpu.frameworks.base.builds import build_title
 from ipygpu.frameworks.base.fixes import target_name
@@ -51,7 +51,8 @@ def mismatch(facts: Facts) -> Iterator[Finding]:
             ]
             title = f"{build_title(library.build)} was built for another {frameworks.title(framework.name)}."
             fix = _matching_build(facts, library, framework)
-            yield Finding("package-mismatch", "error", title, tuple(evidence), fix, name)
+            severity: Severity = "info" if _is_to_be_replaced(facts, framework) else "error"
+            yield Finding("package-mismatch", severity, title, tuple(evidence), fix, name)
 
 
 def cpu_only(facts: Facts) -> Iterator[Finding]:
@@ -64,9 +65,14 @@ def cpu_only(facts: Facts) -> Iterator[Finding]:
             yield Finding("cpu-only-build", "error", title, evidence, _matching_build(facts, library, host.build), name)
 
 
+def _is_to_be_replaced(facts: Facts, framework: Build) -> bool:
+    """Then the framework's own finding is the root cause."""
+    return bool(facts.gpus) and not machine.suits(facts, framework)
+
+
 def _matching_build(facts: Facts, library: Install, framework: Build) -> Fix:
     build, restart = library.build, fixes.then_restart(facts)
-    if facts.gpus and not machine.suits(facts, framework):
+    if _is_to_be_replaced(facts, framework):
         return Fix(f"First follow the fix for {frameworks.title(framework.name)}, which replaces it. Then check again.")
     action = f"Install the {build.name} that goes with {build_title(framework)}{restart}:"
     companion = frameworks.checkers()[framework.name].companion(framework, build.name)
