@@ -21,6 +21,7 @@ from ipygpu.facts import Facts, Trial
 from ipygpu.facts.tasks import Reason, Task, Unanswered
 from ipygpu.system.children import Children
 
+_Attempt = tuple[str, Callable[[Subject, Children, float], Trial]]
 _RUN_TIMEOUT_FACTOR = 4
 _MOST_PACKAGES = 100
 _PACKAGE_NAME = re.compile(r"\w[\w.-]{0,199}")
@@ -64,11 +65,12 @@ class Gatherer:
         subject = launched(subject, self.options, self.children)
         facts = gather(subject, self.options, self.children, self._show_progress if self.progress else None)
         # One at a time, so that the footprint on the GPU stays small.
-        for name, attempt in _trials(facts) if run else ():
-            running = Unanswered(Task.TRIAL, Reason.PENDING, about=frameworks.title(name))
-            self._show_progress(replace(facts, unanswered=(*facts.unanswered, running)))
-            result = attempt(subject, self.children, self.options.timeout * _RUN_TIMEOUT_FACTOR)
-            facts = replace(facts, trials=facts.trials | {name: result})
+        for trials in (_framework_trials, _library_trials) if run else ():
+            for name, attempt in trials(facts):
+                running = Unanswered(Task.TRIAL, Reason.PENDING, about=frameworks.title(name))
+                self._show_progress(replace(facts, unanswered=(*facts.unanswered, running)))
+                result = attempt(subject, self.children, self.options.timeout * _RUN_TIMEOUT_FACTOR)
+                facts = replace(facts, trials=facts.trials | {name: result})
         return facts
 
     def _show_progress(self, facts: Facts) -> None:
@@ -76,12 +78,15 @@ class Gatherer:
             self.progress(Report(facts))
 
 
-def _trials(facts: Facts) -> Iterator[tuple[str, Callable[[Subject, Children, float], Trial]]]:
-    """For the packages that were named. Without names, for the frameworks and the libraries that may use the GPU."""
+def _framework_trials(facts: Facts) -> Iterator[_Attempt]:
     for name, install in facts.wanted_installs.items():
         script = frameworks.checkers()[name].trial
         if script and install.build.is_genuine and (name in facts.asked or not facts.asked):
             yield name, partial(trial.run, script)
+
+
+def _library_trials(facts: Facts) -> Iterator[_Attempt]:
+    """Those that were named or, without names, those that may use the GPU. A framework that failed blocks its own."""
     for name, state in judge(facts).libraries.items():
         build = facts.libraries[name].build
         if name in facts.asked or not (facts.asked or build.is_optional or state == "blocked"):
