@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ipygpu.display.page import Page
     from ipygpu.findings import Finding
 
+_AFTER_A_CHECK = "ipygpu: the likely cause of this error. %gpucheck has the whole report."
 # These name their cause, whichever framework raises them.
 _SPECIFIC = (
     ErrorPattern(r"CUPTI_ERROR_(INSUFFICIENT_PRIVILEGES|MULTIPLE_SUBSCRIBERS|VIRTUALIZED)", ("cupti-refused",)),
@@ -54,9 +55,9 @@ def _patterns() -> Iterator[tuple[ErrorPattern, str | None]]:
 def explain(error: BaseException) -> Page | None:
     for registered in frameworks.registered().values():
         if finding := registered.explain_error(error):
-            return _note_without_check(finding)
-    if page := import_notes.explain(error):
-        return page
+            return _page("ipygpu: the cause of this error.", finding)
+    if finding := import_notes.cause_of(error):
+        return _page(_AFTER_A_CHECK, finding)
     text = text_of(error)
     for pattern, framework in _patterns():
         if re.search(pattern.regex, text):
@@ -64,14 +65,13 @@ def explain(error: BaseException) -> Page | None:
     return None
 
 
-def _note_without_check(finding: Finding) -> Page:
+def _page(headline: str, finding: Finding) -> Page:
     from ipygpu.display.page import Mark, Page
 
-    return Page(Mark("info", "ipygpu: the cause of this error."), findings=(finding,))
+    return Page(Mark("info", headline), findings=(finding,))
 
 
 def _note(pattern: ErrorPattern, framework: str | None, text: str) -> Page | None:
-    from ipygpu.display.page import Mark, Page
     from ipygpu.doctor.diagnosis import diagnose
     from ipygpu.doctor.rules.trials import cupti_refusal
 
@@ -90,5 +90,4 @@ def _note(pattern: ErrorPattern, framework: str | None, text: str) -> Page | Non
     likely = [finding for finding in causes if finding.framework in in_use]
     if not likely and re.search(r"\.so\b|undefined symbol", text):
         likely = causes
-    headline = Mark("info", "ipygpu: the likely cause of this error. %gpucheck has the whole report.")
-    return Page(headline, findings=(likely[0],)) if likely else None
+    return _page(_AFTER_A_CHECK, likely[0]) if likely else None

@@ -10,7 +10,7 @@ from ipygpu import frameworks
 from ipygpu.system.exceptions import text_of
 
 if TYPE_CHECKING:
-    from ipygpu.display.page import Page
+    from ipygpu.findings import Finding
 
 # With these words the error is about GPU code, whichever package was being imported.
 _GPU_CODE = re.compile(
@@ -26,15 +26,14 @@ _FAILED_IMPORT = re.compile(
 _MOST_CAUSES = 5
 
 
-def explain(error: BaseException) -> Page | None:
-    errors = list(_with_causes(error))
-    text = "\n".join(map(text_of, errors))
+def cause_of(error: BaseException) -> Finding | None:
+    text = text_of(error)
     is_gpu_code = _GPU_CODE.search(text)
     if not (is_gpu_code or _FAILED_IMPORT.search(text)):
         return None
-    modules = [module for cause in reversed(errors) for module in _being_imported(cause)]
+    modules = [module for cause in reversed(list(_with_causes(error))) for module in _being_imported(cause)]
     is_known = any(module in frameworks.library_modules() or frameworks.of_package(module) for module in modules)
-    return _note(modules) if modules and (is_gpu_code or is_known) else None
+    return _finding_for(modules) if modules and (is_gpu_code or is_known) else None
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -59,15 +58,10 @@ def _being_imported(error: BaseException) -> list[str]:
     return [name.partition(".")[0] for name in reversed(names)]
 
 
-def _note(modules: list[str]) -> Page | None:
+def _finding_for(modules: list[str]) -> Finding | None:
     from dataclasses import replace
 
-    from ipygpu.display.page import Mark, Page
     from ipygpu.doctor.diagnosis import diagnose
 
-    diagnosis = diagnose(libraries=True)
-    for module in modules:
-        if finding := diagnosis.why_import_fails(module):
-            headline = Mark("info", "ipygpu: the likely cause of this error. %gpucheck has the whole report.")
-            return Page(headline, findings=(replace(finding, severity="error"),))
-    return None
+    finding = next(filter(None, map(diagnose(libraries=True).why_import_fails, modules)), None)
+    return replace(finding, severity="error") if finding else None

@@ -52,12 +52,6 @@ def needs_gpu_library(path: str) -> bool:
     return any(stem_of(soname) or framework_of(soname) for soname in needed_by(path))
 
 
-def has_gpu_code(path: str) -> bool:
-    with suppress(OSError, DamagedError):
-        return elf.has_gpu_code(path)
-    return False
-
-
 def files_of(framework: Build) -> list[str]:
     """The framework's own shared libraries, which a package that is built on it finds loaded."""
     folders = [os.path.join(framework.location, name) for name in ("", "lib", "python")]

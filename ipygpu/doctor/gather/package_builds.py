@@ -11,6 +11,7 @@ from ipygpu.doctor.gather import extensions, packages
 from ipygpu.doctor.gather.distributions import Distribution
 from ipygpu.doctor.gather.extensions import framework_of, needed_by, needs_gpu_library
 from ipygpu.facts import Build
+from ipygpu.frameworks.base.library import has_kernels
 from ipygpu.frameworks.base.requirements import normalised
 from ipygpu.nvidia.libraries import cuda_of
 
@@ -36,8 +37,8 @@ def read(distribution: Distribution, installed: Collection[str], *, is_asked: bo
     named = [path for path in largest if FOR_GPU.search(os.path.basename(path))]
     sample = largest if is_asked or is_declared else [*largest[:_FILES_TO_SAMPLE], *named[:_FILES_TO_SAMPLE]]
     large = (path for path in largest[:_FILES_TO_SAMPLE] if files[path] > _SMALLEST_WITH_CUDA_INSIDE)
-    has_kernels = any(map(extensions.has_gpu_code, large))
-    is_found = has_kernels or any(map(needs_gpu_library, sample))
+    holds_kernels = any(map(has_kernels, large))
+    is_found = holds_kernels or any(map(needs_gpu_library, sample))
     if runs_on and not is_found:
         is_found = bool(distribution.files(".cu") or distribution.files(".pyd") or distribution.damage)
     # A wheel of plain libraries is loaded by the package that requires it, which may prepare the way.
@@ -51,7 +52,7 @@ def read(distribution: Distribution, installed: Collection[str], *, is_asked: bo
         distribution.name,
         distribution.version or None,
         os.path.join(distribution.site, _main_module(distribution.name, modules)),
-        has_cuda=_has_cuda(distribution, linked, has_kernels),
+        has_cuda=_has_cuda(distribution, linked, holds_kernels),
         cuda=min(filter(None, (cuda_of(needed_by(path)) for path in linked)), default=None),
         packages=(packages.as_package(distribution),) if distribution.version else (),
         runs_on=next(filter(None, map(framework_of, sonames)), runs_on),
@@ -68,9 +69,9 @@ def _may_hold_gpu_code(distribution: Distribution, installed: Collection[str]) -
     return distribution.mentions(list(checkers))
 
 
-def _has_cuda(distribution: Distribution, linked: Sequence[str], has_kernels: bool) -> bool | None:
+def _has_cuda(distribution: Distribution, linked: Sequence[str], holds_kernels: bool) -> bool | None:
     """Without CUDA of its own a package may still leave the GPU to its framework, so only its label can say no."""
-    if has_kernels or extensions.uses_cuda(linked):
+    if holds_kernels or extensions.uses_cuda(linked):
         return True
     return False if linked and distribution.version.endswith("+cpu") else None
 

@@ -143,7 +143,7 @@ def _state(name: str, facts: Facts, findings: list[Finding], every_rule_ran: boo
 
 def _in_context(finding: Finding, facts: Facts, findings: list[Finding], states: dict[str, GpuState]) -> Finding:
     if "ready" in states.values():
-        needed = (facts.libraries[name].build.runs_on for name in facts.asked if name in facts.libraries)
+        needed = library_states.hosts_of_asked(facts)
         is_unused = finding.framework not in (*facts.imported, facts.wanted, *facts.asked, *needed)
         # Keeping TensorFlow off the GPU while it feeds another framework is common, and meant.
         if finding.code == "gpu-disabled" or (finding.code == "cpu-only-build" and is_unused):

@@ -8,7 +8,7 @@ from ipygpu import frameworks
 from ipygpu.display.words import dotted, listing
 from ipygpu.facts import Build, Facts, Lookup, OwnedFile
 from ipygpu.findings import Fix
-from ipygpu.frameworks.base import choices, fixes
+from ipygpu.frameworks.base import choices, fixes, machine
 from ipygpu.frameworks.base.builds import build_title
 from ipygpu.frameworks.base.install import (
     can_install,
@@ -18,7 +18,7 @@ from ipygpu.frameworks.base.install import (
 )
 from ipygpu.frameworks.base.installers import reinstall
 from ipygpu.frameworks.base.replacing import get_cuda_build, own_environment
-from ipygpu.nvidia.libraries import major_of, stem_of, title_of
+from ipygpu.nvidia.libraries import stem_of, title_of
 from ipygpu.system.loader import library_path_variable
 
 _TOOLKITS = "https://developer.nvidia.com/cuda-toolkit-archive"
@@ -42,7 +42,7 @@ def install_fix(facts: Facts, code: str, framework: str, lookups: list[Lookup]) 
 
 def _build_for_this_cuda(facts: Facts, build: Build) -> Fix | None:
     """Changing a lesser library is a smaller step than bringing in a second CUDA."""
-    present = {major_of(copy.path) for copy in facts.copies if copy.own and stem_of(copy.path) == "cudart"}
+    present = machine.own_cuda_majors(facts)
     choice = choices.choose(facts, build.name, build)
     if isinstance(choice, Fix) or choice.cuda[0] not in present or choice.cuda[:1] == (build.cuda or ())[:1]:
         return None

@@ -30,14 +30,18 @@ def state(name: str, facts: Facts, findings: Sequence[Finding], frameworks: Mapp
     return "ready" if is_judged and (facts.gpus or build.runs_on) else "unknown"
 
 
+def hosts_of_asked(facts: Facts) -> list[str | None]:
+    """The frameworks on which the libraries that the user named run."""
+    return [facts.libraries[name].build.runs_on for name in facts.asked if name in facts.libraries]
+
+
 def weighed(finding: Finding, facts: Facts, *, has_gpu: bool) -> Finding:
     """What the user asked about counts in full. A fault of anything else is at most a warning."""
     name = finding.framework
     if name is None or name in facts.asked or finding.severity == "info":
         return finding
     if name not in facts.libraries:
-        needed = (facts.libraries[asked].build.runs_on for asked in facts.asked if asked in facts.libraries)
-        return replace(finding, severity="warning") if facts.asked and name not in needed else finding
+        return replace(finding, severity="warning") if facts.asked and name not in hosts_of_asked(facts) else finding
     matters = finding.code in BREAK_THE_IMPORT or (has_gpu and not facts.libraries[name].build.is_optional)
     return replace(finding, severity="warning" if matters else "info")
 

@@ -14,7 +14,7 @@ from ipygpu.frameworks.base import machine
 from ipygpu.frameworks.base.builds import owners
 from ipygpu.frameworks.base.check import Checker, TrialScript
 from ipygpu.frameworks.base.choices import Choice
-from ipygpu.nvidia.libraries import cuda_of, major_of, stem_of
+from ipygpu.nvidia.libraries import cuda_of
 from ipygpu.nvidia.versions import OLDEST_CAPABILITY
 from ipygpu.system import elf
 from ipygpu.system.files import list_folder
@@ -106,8 +106,7 @@ class Library(Checker):
 
 def cuda_versions(facts: Facts, offered: Iterable[int]) -> list[int]:
     """Those major versions that the driver and the GPUs run. The ones that the environment has come first."""
-    runtimes = (copy.path for copy in facts.copies if copy.own and stem_of(copy.path) == "cudart")
-    present = set(map(major_of, runtimes))
+    present = machine.own_cuda_majors(facts)
     newest_gpu = machine.capabilities(facts)[-1:]
     usable = [
         major

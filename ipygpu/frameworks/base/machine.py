@@ -7,6 +7,7 @@ from enum import Enum, auto
 from ipygpu.display.words import dotted
 from ipygpu.facts import Build, Facts, Version
 from ipygpu.frameworks.base.gpus import capabilities_of
+from ipygpu.nvidia.libraries import major_of, stem_of
 from ipygpu.nvidia.versions import newest_cudnn
 
 
@@ -48,6 +49,11 @@ def driver_runs(facts: Facts, cuda_major: int) -> bool:
 def capabilities(facts: Facts) -> list[int]:
     """The compute capabilities of the GPUs, oldest first."""
     return capabilities_of(facts.gpus or facts.cards)
+
+
+def own_cuda_majors(facts: Facts) -> set[int | None]:
+    """The major versions of the CUDA runtimes that were installed into the target's environment."""
+    return {major_of(copy.path) for copy in facts.copies if copy.own and stem_of(copy.path) == "cudart"}
 
 
 def suits(facts: Facts, build: Build) -> bool:
