@@ -298,8 +298,13 @@ def launch():  # the workers meet through a file, so that no port is opened
     meeting = dict(rdzv_backend="c10d", rdzv_endpoint=tempfile.mktemp(), rdzv_conf={"store_type": "file"})
     notebook_launcher(train, num_processes=2, **meeting)
 def pool():
-    with multiprocessing.get_context("fork").Pool(1) as workers:
+    # Not `with`, which sends SIGTERM. A worker inherits the launcher's handler for that, and can then miss it and hang.
+    workers = multiprocessing.get_context("fork").Pool(1)
+    try:
         workers.map(train, [1])
+    finally:
+        workers.close()
+        workers.join()
 """
 
 
