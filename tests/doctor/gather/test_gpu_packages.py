@@ -223,3 +223,21 @@ def test_another_protobuf_counts_only_where_the_generated_code_refuses_it(lab, e
     report = lab.check(env, "--no-shell")
     assert [(found["code"], found["severity"]) for found in report["findings"]] == [("requirement-unmet", severity)]
     assert bool(faults(report)) == (report["frameworks"]["tensorflow"]["gpu"] == "blocked")
+
+
+def test_a_package_is_not_tried_after_its_framework_failed(lab, env, framework):
+    package(env, "sound", linked(env, "sound/ops.so", framework, source=uses(FRAMEWORK)))
+    layouts.write(env.site / "tensorflow/__init__.py", "raise ImportError('no such symbol')")
+    assert states(lab.check(env))["sound"] == "ready"
+    report = lab.check(env, "--run")
+    assert (faults(report), list(report["facts"]["trials"])) == (["run-failed"], ["tensorflow"])
+    assert "sound" in lab.check(env, "sound", "--run")["facts"]["trials"]
+
+
+def test_a_mismatch_is_only_info_when_the_framework_must_be_replaced():
+    libraries = {"fastops": staged.library(mismatch="_C.so needs libcudart.so.12")}
+    on_cpu = staged.install("torch", "2.14.1", build={"has_cuda": False, "cuda": None})
+    cause, mismatch = Report(staged.facts(on_cpu, libraries=libraries)).findings
+    assert (cause.code, cause.severity) == ("cpu-only-build", "error")
+    assert (mismatch.code, mismatch.severity, mismatch.fix.commands) == ("package-mismatch", "info", ())
+    assert mismatch.fix.text.startswith("First follow the fix for PyTorch")
