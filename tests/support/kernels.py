@@ -1,9 +1,13 @@
 """Real kernels. Run as a script, this file is the process that stands where a Jupyter server would."""
 
+import itertools
 import json
+import os
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jupyter_client import BlockingKernelClient, KernelManager
@@ -99,9 +103,25 @@ class Kernel:
             self._server.communicate()
 
 
+def _is_free(port):
+    with socket.socket() as probe, suppress(OSError):
+        probe.bind(("127.0.0.1", port))
+        return True
+    return False
+
+
+def _own_ports():
+    """Below those that the system hands out. Jupyter's own choice can be taken by another test before it is bound."""
+    if sys.platform == "win32":  # under Wine, each PC has the same few PIDs
+        return {}
+    names = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
+    first = 10_000 + os.getpid() % 4000 * len(names)  # servers that start together look in different places
+    return dict(zip(names, filter(_is_free, itertools.count(first)), strict=False)) | {"cache_ports": False}
+
+
 def serve(name):
     def start():
-        manager = KernelManager(kernel_name=name)
+        manager = KernelManager(kernel_name=name, **_own_ports())
         manager.start_kernel(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         return manager
 
