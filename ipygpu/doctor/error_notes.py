@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ipygpu import frameworks
-from ipygpu.doctor import import_notes
+from ipygpu.doctor import cupti_errors, import_notes
 from ipygpu.frameworks.base.framework import COMPILER_CODES, ErrorPattern
 from ipygpu.system.exceptions import text_of
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _AFTER_A_CHECK = "ipygpu: the likely cause of this error. %gpucheck has the whole report."
 # These name their cause, whichever framework raises them.
 _SPECIFIC = (
-    ErrorPattern(r"CUPTI_ERROR_(INSUFFICIENT_PRIVILEGES|MULTIPLE_SUBSCRIBERS|VIRTUALIZED)", ("cupti-refused",)),
+    ErrorPattern(cupti_errors.REFUSAL, ("cupti-refused",)),
     ErrorPattern(
         r"no kernel image is available|CUDA_ERROR_(NO_BINARY_FOR_GPU|INVALID_PTX|UNSUPPORTED_PTX)",
         ("gpu-too-old", "gpu-too-new", "driver-too-old"),

@@ -46,6 +46,7 @@ def test_other_errors_cost_nothing(kernel):
         "open('libcurl.so: cannot open')",
         "raise RuntimeError('mat1 and mat2 must have the same dtype, but got Double and Float')",
         "raise RuntimeError('mat1 and mat2 must have the same dtype, but got Half and Float')",
+        "raise RuntimeError('with error CUPTI_ERROR_UNKNOWN (999). If you see CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, ')",
         unprintable,
         "def (",
     ):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ipygpu import frameworks
+from ipygpu.doctor import cupti_errors
 from ipygpu.doctor.rules import driver_fixes
 from ipygpu.doctor.rules.devices import visible_cards
 from ipygpu.facts import Facts, Trial
@@ -17,9 +18,6 @@ _SLOW_SECONDS = 30.0
 _ROUTINE = re.compile(r"I\d{4} |\d{4}-\d\d-\d\d [\d:.]+: I |INFO|STAGE:|USDT:")
 _NO_ROOM = re.compile(
     r"out of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|ALLOC_FAILED|busy or unavailable|DEVICE_UNAVAILABLE"
-)
-_CUPTI_REFUSAL = re.compile(
-    r"CUPTI_ERROR_(INSUFFICIENT_PRIVILEGES|MULTIPLE_SUBSCRIBERS\w*|VIRTUALIZED\w*)|[Ii]nsufficient privilege"
 )
 
 
@@ -93,25 +91,29 @@ def _is_gpu_taken(facts: Facts, trial: Trial) -> bool:
 
 
 def _empty_profile(facts: Facts, name: str, trial: Trial) -> Finding | None:
-    if refusal := cupti_refusal(facts, name, "\n".join((trial.failure or "", *trial.log))):
+    log = "\n".join((trial.failure or "", *trial.log))
+    if refusal := cupti_refusal(facts, name, log):
         return refusal
     if not all(lookup.ok for lookup in facts.installs[name].lookups or ()):
         return None  # the library's own finding is the cause
     title = f"{frameworks.title(name)} computes on the GPU, but its profile has no GPU events."
-    fix = Fix(f"CUPTI may be newer than the driver, so {driver_fixes.update(facts)}.")
+    if error := cupti_errors.first(log):
+        fix = Fix(f"CUPTI returned {error}. ipygpu knows no cause for that, so the error is the best lead.")
+    else:
+        fix = Fix(f"CUPTI may be newer than the driver, so {driver_fixes.update(facts)}.")
     return Finding("profile-empty", "warning", title, _errors(name, trial), fix, name)
 
 
 def cupti_refusal(facts: Facts, framework: str | None, log: str) -> Finding | None:
     """RmProfilingAdminOnly is set on most machines and tracing still works, so it only explains an error."""
-    match = _CUPTI_REFUSAL.search(log)
-    if match is None:
+    error = cupti_errors.refusal(log)
+    if error is None:
         return None
-    evidence = [Evidence("error", match[0]), Evidence("effect", "training works, but profiles have no GPU events")]
-    if "SUBSCRIBERS" in match[0]:
+    evidence = [Evidence("error", error), Evidence("effect", "training works, but profiles have no GPU events")]
+    if "SUBSCRIBERS" in error:
         why = "another profiler is attached"
         fix = Fix("Stop the other one: Nsight, DCGM, or another framework's.")
-    elif "VIRTUALIZED" in match[0] or any(card.is_virtual for card in visible_cards(facts)):
+    elif "VIRTUALIZED" in error or any(card.is_virtual for card in visible_cards(facts)):
         why = "this is a virtual GPU"
         fix = Fix("Ask your administrator to enable profiling for this virtual machine.")
     else:
