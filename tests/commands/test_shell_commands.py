@@ -17,6 +17,8 @@ from tests.support.lab import codes, faults
 from tests.support.servers import Scenario
 from tests.support.staged import facts
 
+pytestmark = pytest.mark.commands
+
 # Each with the option that keeps it from reading the start-up files, which a case may have put a fault in.
 SHELLS = {"bash": "--norc", "zsh": "-f", "fish": "--no-config", "tcsh": "-f"}
 every_shell = pytest.mark.parametrize("shell", SHELLS)
