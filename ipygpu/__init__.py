@@ -30,11 +30,12 @@ if TYPE_CHECKING:
     from ipygpu.gpumem.report.result import MemoryReport
     from ipygpu.gpumem.tracking.ledger import MemoryLedger
     from ipygpu.monitor.panel import Panel
-    from ipygpu.profiling.result import Profile
+    from ipygpu.profiling.result import Comparison, Profile
 
 _T = TypeVar("_T")
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "Finding",
     "Fix",
     "FrameworkStatus",
@@ -59,6 +60,7 @@ __all__ = [
 
 # Imported on first use, to keep `%load_ext ipygpu` quick.
 _CLASSES = {
+    "Comparison": "profiling.result",
     "Finding": "findings",
     "Fix": "findings",
     "FrameworkStatus": "doctor.report",
@@ -156,28 +158,31 @@ def profile(
     framework: str | None = None,
     steps: int = DEFAULT_STEPS,
     seconds: float = DEFAULT_SECONDS,
+    memory: float | None = None,
     logdir: str | os.PathLike[str] = DEFAULT_LOGDIR,
 ) -> AbstractContextManager[Profile]:
     """Capture a `with` block with its framework's own profiler. The profile is filled when the block ends.
 
-    The capture stops `steps` steps or `seconds` after the first step, and the block keeps running. 0 means no limit.
-    The capture is kept in a new folder under `logdir`. Raises IpygpuError if nothing could be captured.
+    The capture stops `steps` steps or `seconds` after the first step, or when it would take `memory` megabytes. 0 means
+    no limit. The block keeps running, and its lines and steps are timed to its end. The capture is kept in a new folder
+    under `logdir`. Raises IpygpuError if it can't be taken or written.
     """
     from ipygpu.profiling.record import capture, recording
 
-    return capture.around_block(capture.Capture(framework, recording.Bounds(steps, seconds), logdir), sys._getframe(1))
+    bounds = recording.Bounds(steps, seconds, memory)
+    return capture.around_block(capture.Capture(framework, bounds, logdir), sys._getframe(1))
 
 
 def step() -> None:
     """Call it once in a loop's body to mark the steps of a capture. Outside one, it does nothing."""
     if capture := session.current().capture:
-        capture.next_step()
+        capture.marks.next_step()
 
 
 def steps(batches: Iterable[_T]) -> Iterator[_T]:
     """Yield the batches and, during a capture, mark each as a step and the wait for it as input."""
     capture = session.current().capture
-    yield from capture.steps_over(batches) if capture else batches
+    yield from capture.marks.steps_over(batches) if capture else batches
 
 
 def load_profile(path: str | os.PathLike[str]) -> Profile:

@@ -76,19 +76,23 @@ WATCH: Flags = {
     },
 }
 _CAPTURE = "an .xplane.pb, a .json or .json.gz from PyTorch, or a folder (its newest capture is opened)"
+_AFTER = {"metavar": "AFTER", "nargs": "?", "help": "a later capture, to compare with the one at PATH"}
 PROFILE: Flags = {
     "path": {"metavar": "PATH", "help": _CAPTURE},
+    "after": _AFTER,
     "--json": _COMMON["--json"],
     "--html": {**_SWITCH, "help": "print a web page that needs no server"},
 }
 PROFILE_MAGIC: Flags = {
     "path": {"metavar": "PATH", "nargs": "?", "help": _CAPTURE},
+    "after": _AFTER,
     "--framework": {
         "choices": frameworks.names(),
         "help": "whose profiler to use (default: the one that the cell uses)",
     },
     "--steps": {"type": int, "metavar": "N", "help": "steps to capture after the first (default: 20; 0 for no limit)"},
     "--seconds": {"type": float, "metavar": "S", "help": "stop after this long (default: 5; 0 for no limit)"},
+    "--memory": {"type": float, "metavar": "MB", "help": "stop before taking more RAM (default: 300; 0 for no limit)"},
     "--logdir": {"metavar": "FOLDER", "help": "where to keep the capture (default: gpu-profiles)"},
     "--tensorboard": {**_SWITCH, "help": "show the capture in TensorBoard too"},
     "--json": _COMMON["--json"],
@@ -141,7 +145,8 @@ def profile(flags: argparse.Namespace, screen: Terminal) -> None:
 
     if flags.json and flags.html:
         raise IpygpuError("Choose either --json or --html.")
-    found = result.load(flags.path, screen.progress)
+    first = result.load(flags.path, screen.progress)
+    found = result.load(flags.after, screen.progress).compare(first) if flags.after else first
     if flags.json:
         print(json.dumps(found.to_dict(), indent=2))
     elif flags.html:

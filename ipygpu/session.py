@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ipygpu.gpumem.tracking.tracker import Tracker
     from ipygpu.monitor.watcher import Watcher
     from ipygpu.profiling.record.capture import Capture
+    from ipygpu.profiling.reruns import ProfiledCell
     from ipygpu.profiling.result import Profile
     from ipygpu.profiling.tensorboard.server import TensorBoardServer
 
@@ -57,6 +58,7 @@ class Session:
         self.capture: Capture | None = None
         """The one that is running."""
         self.last_profile: Profile | None = None
+        self.profiled_cells: list[ProfiledCell] = []
         self.tensorboard: TensorBoardServer | None = None
         self.profiler_diagnoses: dict[str, Diagnosis] = {}
         """By framework, the check that found nothing in its profiler's way."""

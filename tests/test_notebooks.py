@@ -19,7 +19,12 @@ SHOWS = {
     "colab": TOUR,
     "works-in-my-terminal": ["wrong-environment", "project-gpu", "no-gpu"],
     "who-has-my-memory": ["simulated", "embeddings", "Out[", "Released 128 MiB"],
-    "why-is-it-slow": ["of each step waits for input", "TensorBoard: "],
+    "why-is-it-slow": [
+        "waits for input, mostly for `read_batch`",
+        "Time by line",
+        "times faster than before",
+        "TensorBoard: ",
+    ],
 }
 
 
@@ -74,7 +79,7 @@ def test_the_memory_notebook(kernel):
 @pytest.mark.frameworks
 def test_the_advice_in_the_profile_notebook_works(kernel):
     starved, fed = (text for source, text in run(kernel, "why-is-it-slow").items() if source.startswith("%%gpuprofile"))
-    assert ("input-bound" in starved, "input-bound" in fed) == (True, False)
+    assert ("Pass num_parallel_calls" in starved, "Pass num_parallel_calls" in fed) == (True, False)
 
 
 @pytest.mark.frameworks
@@ -82,7 +87,7 @@ def test_the_tour(kernel):
     shown = run(kernel, "tour")["%%gpuprofile\nhistory = model.fit(images, labels, verbose=0)"]
     found = kernel.json("%gpuprofile")
     assert (len(step_times(found)), found["capture"]["ended_by"]) == (1 + 20, "steps")
-    assert f"TensorFlow: {found['steps']['count']} steps of" in shown
+    assert f"TensorFlow: {found['cell']['steps']['count']} steps of" in shown
 
 
 @pytest.mark.packaging

@@ -15,7 +15,7 @@ import pytest
 import ipygpu
 from ipygpu import cli, magics
 from ipygpu.server import GpuMonitor, handlers
-from tests.support import layouts
+from tests.support import cells, layouts
 from tests.support.captures import kineto, span, torch_steps
 from tests.support.servers import Scenario, Server, until
 
@@ -107,6 +107,7 @@ def test_json_keys(lab, env):
     memory = {"ph": "i", "name": "[memory]", "args": {"Total Allocated": 1, "Device Type": 0}}
     copy = span("gpu_memcpy", "Memcpy", 1_700_000_000_000_000, 1, bytes=1)
     (lab.work / "t.json").write_bytes(kineto([*torch_steps(waiting=500, computing=9), memory, copy]))
+    with_lines = cells.training(lab.work / "lines")
     kernel.run("import ipygpu, time; panel = ipygpu.watch()")
     until(lambda: kernel.value("bool(panel.to_dict()['history']['times'])"))
     results = {
@@ -116,6 +117,8 @@ def test_json_keys(lab, env):
         "panel": kernel.value("panel.to_dict()"),
         "memory": kernel.json("%gpumem --free"),
         "profile": kernel.json("%gpuprofile t.json"),
+        "profile with lines": kernel.json(f"%gpuprofile {with_lines}"),
+        "comparison": kernel.json(f"%gpuprofile {with_lines} {with_lines}"),
     }
     server = Server(lab)
     results["sample"] = until(lambda: (sample := server.sample())["devices"] and sample)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_display, map_text
+from ipygpu.display.text import listing_lines
 
 # These identify nobody, and are words that a report uses.
 _COMMON_NAMES = {
@@ -53,6 +54,7 @@ def redactor(kept_names: Iterable[str] = ()) -> Callable[[str], str]:
 
 
 def _blocks(page: Page) -> Iterator[str]:
+    yield from map(_mark, page.news)
     yield f"**{_mark(page.headline)}**"
     yield _escape(page.subject)
     yield "\n".join(f"- {_escape(share.text)}" for share in page.shares)
@@ -65,8 +67,11 @@ def _blocks(page: Page) -> Iterator[str]:
         rows = evidence_rows(finding)
         width = max((len(label) for label, _ in rows), default=0)
         yield _fenced([f"{label:<{width}}  {fact}" for label, fact in rows])
-        yield f"Fix: {_escape(finding.fix.text)}"
+        yield f"Fix: {_escape(finding.fix.text)}" if finding.fix.text else ""
         yield _fenced(finding.fix.commands)
+    if page.listing:
+        yield f"**{_escape(page.listing.title)}**. {_escape(page.listing.note)}"
+        yield _fenced(list(listing_lines(page.listing)))
     yield from map(_table, page.tables)
     yield " · ".join(map(_mark, page.marks))
     if page.details:

@@ -21,6 +21,7 @@ SYMBOLS: dict[str, str] = {
 }
 
 T = TypeVar("T")
+_LINE_OF_A_BLOCK = re.compile(r"(.+?)(?:\n(?=    |else:)|\Z)", re.DOTALL)
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -55,6 +56,33 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Row:
+    """A line of source code, with its figures and a bar of that `size`, from 0 to 1."""
+
+    number: int
+    source: str
+    figures: tuple[str, ...]
+    size: float = 0
+    colour: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Block:
+    title: str
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    note: str
+    header: tuple[str, ...]
+    """For each row's figures."""
+    blocks: tuple[Block, ...]
+
+
+@dataclass(frozen=True)
 class Page:
     headline: Mark
     subject: str = ""
@@ -68,6 +96,9 @@ class Page:
     expanded: bool = False
     """Whether the details, and the evidence for mere notes, are open from the start."""
     shares: tuple[Share, ...] = ()
+    news: tuple[Mark, ...] = ()
+    """What has changed since the last such page. It goes above the headline."""
+    listing: Listing | None = None
 
 
 def evidence_rows(finding: Finding) -> list[tuple[str, str]]:
@@ -84,8 +115,14 @@ def for_display(page: Page) -> Page:
     home = os.path.expanduser("~").rstrip(os.sep)
     if home:
         at_home = re.compile(rf"(?<![\w./-]){re.escape(home)}(?![\w.-])")
-        page = map_text(page, lambda text: at_home.sub("~", text), skip=("commands", "lines"))
-    return map_text(page, printable)
+        page = map_text(page, lambda text: at_home.sub("~", text), skip=("commands", "lines", "source"))
+    return map_text(replace(page, findings=tuple(map(_with_one_line_commands, page.findings))), printable)
+
+
+def _with_one_line_commands(finding: Finding) -> Finding:
+    """A block of Python has indented lines. Any other line break came from a name, and is shown as an escape."""
+    lines = tuple(line for command in finding.fix.commands for line in _LINE_OF_A_BLOCK.findall(command))
+    return replace(finding, fix=replace(finding.fix, commands=lines))
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_display
+from ipygpu.display.page import SYMBOLS, Listing, Mark, Page, Table, evidence_rows, for_display
 from ipygpu.findings import Finding
 
 _WIDTH = 110
@@ -36,6 +36,10 @@ def show(page: Page) -> None:
 
 def _lines(page: Page, width: int) -> Iterator[Line]:
     page = for_display(page)
+    for mark in page.news:
+        yield from _marked(mark, "", width)
+    if page.news:
+        yield []
     yield from _marked(page.headline, "", width, "bold")
     if page.subject:
         yield from _wrapped(page.subject, "  ", width, "dim")
@@ -47,6 +51,7 @@ def _lines(page: Page, width: int) -> Iterator[Line]:
             for code in page.code
         ),
         *(list(_finding(finding, width)) for finding in page.findings),
+        list(_listing(page.listing, width)) if page.listing else [],
         *(list(_table(table, width)) for table in page.tables),
         list(_marks(page.marks, width)),
         *(list(_table(table, width)) for table in page.details if page.expanded),
@@ -78,9 +83,31 @@ def _finding(finding: Finding, width: int) -> Iterator[Line]:
         first, *rest = _wrapped(fact, " " * (6 + label_width), width)
         yield [(f"      {label:<{label_width}}", "dim"), first[1]]
         yield from rest
-    yield from _wrapped(f"Fix: {finding.fix.text}", "    ", width)
+    if finding.fix.text:
+        yield from _wrapped(f"Fix: {finding.fix.text}", "    ", width)
     for command in finding.fix.commands:
         yield [(f"      {command}", "cyan")]
+
+
+def _listing(listing: Listing, width: int) -> Iterator[Line]:
+    yield [(f"  {listing.title}", "bold")]
+    yield from _wrapped(listing.note, "  ", width, "dim")
+    for line in listing_lines(listing):
+        yield [(f"    {line}", "")]
+
+
+def listing_lines(listing: Listing) -> Iterator[str]:
+    every = [listing.header, *(row.figures for block in listing.blocks for row in block.rows)]
+    widths = [max(map(len, column)) for column in zip(*every, strict=True)]
+
+    def aligned(figures: tuple[str, ...]) -> str:
+        return "  ".join(figure.rjust(size) for figure, size in zip(figures, widths, strict=True))
+
+    for block in listing.blocks:
+        yield f"{aligned(listing.header)}  {block.title}"
+        for row in block.rows:
+            note = f"  <- {row.note}" if row.note else ""
+            yield f"{aligned(row.figures)}  {row.number:>4}  {row.source}{note}".rstrip()
 
 
 def _table(table: Table, width: int) -> Iterator[Line]:

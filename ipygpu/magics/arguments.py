@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ipygpu.flags import Flags
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-_CALLER_DEPTH = 2  # past `run` below and IPython's `run_line_magic`
+_CALLER_DEPTH = 3  # past `prepare` and `run` below, and IPython's `run_line_magic`
 
 
 def takes(options: Flags) -> Callable[[Method], Method]:
@@ -32,11 +32,8 @@ def takes(options: Flags) -> Callable[[Method], Method]:
         @functools.wraps(method)
         def run(self: Any, line: str, *cell: str | None) -> object:
             __tracebackhide__ = True
-            line = _without_comment(line)
-            if _asks_for_help(line):
-                print(_help_of(run))
-                return None
-            return method(self, self.shell.var_expand(line, _CALLER_DEPTH), *cell)
+            prepared = prepare(run, self.shell, line, _CALLER_DEPTH)
+            return None if prepared is None else method(self, prepared, *cell)
 
         for flag, settings in reversed(options.items()):
             magic_arguments.argument(*flag.split(), **settings)(run)
@@ -44,6 +41,16 @@ def takes(options: Flags) -> Callable[[Method], Method]:
         return cast("Method", run)
 
     return decorate
+
+
+def prepare(magic: Any, shell: Any, line: str, depth: int = 2) -> str | None:
+    """The line without its comment, and with its variables filled in. For `--help`, it prints that and gives None."""
+    line = _without_comment(line)
+    if _asks_for_help(line):
+        print(_help_of(magic))
+        return None
+    expanded: str = shell.var_expand(line, depth)
+    return expanded
 
 
 def parse(magic: Any, line: str) -> argparse.Namespace:

@@ -6,4 +6,6 @@
 
 DEFAULT_STEPS = 20
 DEFAULT_SECONDS = 5.0
+DEFAULT_MEMORY = 300
+"""In megabytes."""
 DEFAULT_LOGDIR = "gpu-profiles"

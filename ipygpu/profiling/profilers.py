@@ -24,6 +24,15 @@ def front_ends() -> dict[str, Profiler]:
     return _by_name(front_ends=True)
 
 
+def every() -> dict[str, Profiler]:
+    return backends() | front_ends()
+
+
 def get(framework: str | None) -> Profiler:
     """A saved capture may name no framework, or one that this release does not know. It gets the defaults."""
     return backends().get(framework or "", Profiler())
+
+
+def of_any(framework: str | None) -> Profiler:
+    """As `get`, for a front end too."""
+    return every().get(framework or "", Profiler())

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +15,14 @@ from ipygpu.display.page import Mark, Page
 from ipygpu.errors import IpygpuError
 from ipygpu.findings import Finding
 from ipygpu.frameworks.base.profiler import TraceFormat
-from ipygpu.profiling import advisors
-from ipygpu.profiling.analysis.breakdown import Bottleneck, analyse
+from ipygpu.profiling import advisors, reruns
+from ipygpu.profiling.analysis import breakdown, whole_cell
 from ipygpu.profiling.analysis.capture import AnalysedCapture
-from ipygpu.profiling.traces import files, notes
+from ipygpu.profiling.analysis.comparison import Change, Run
+from ipygpu.profiling.analysis.split import Bottleneck
+from ipygpu.profiling.traces import cell, files, notes
+from ipygpu.profiling.traces.model import Progress, Trace
+from ipygpu.profiling.views import comparison
 from ipygpu.profiling.views.as_json import as_json
 from ipygpu.profiling.views.page import build_page
 from ipygpu.profiling.views.summary import summarise
@@ -34,6 +40,7 @@ class Profile(Showable):
     """Why some code is slow. From `with ipygpu.profile()`, it is filled when the block ends."""
 
     _loaded: AnalysedCapture | None = None
+    _since_last_run: Change | None = None
 
     def _load(
         self,
@@ -49,8 +56,7 @@ class Profile(Showable):
                 last_shown = time.monotonic()
                 on_progress(Page(Mark("pending", f"Reading {path.name}: {min(share, 1):.0%}")))
 
-        trace, saved_notes = files.read(path, show_progress), notes.load(path)
-        capture = AnalysedCapture(path, trace, analyse(trace, skip_set_up=saved_notes is not None), saved_notes)
+        capture = _analyse(path, show_progress)
         if why_no_gpu_events:
             capture = replace(capture, why_no_gpu=why_no_gpu_events(capture.profiler_errors))
         self._loaded = capture
@@ -79,7 +85,22 @@ class Profile(Showable):
         return advisors.advise(self._capture)
 
     def to_dict(self) -> dict[str, Any]:
-        return as_json(self._capture)
+        return as_json(self._capture, self._since_last_run)
+
+    def compare(self, before: Profile | str | os.PathLike[str]) -> Comparison:
+        """Say what changed since `before`, which is an earlier profile or the path of one."""
+        if not isinstance(before, Profile | str | os.PathLike):
+            raise IpygpuError(
+                f"A profile can be compared with another or with a path, not with a {type(before).__name__}."
+            )
+        earlier = before if isinstance(before, Profile) else load(before)
+        return Comparison(Change(Run.of(earlier._capture), Run.of(self._capture)))
+
+    def _compare_with_last_run(self, cell_id: str | None, source: str) -> None:
+        run = Run.of(self._capture)
+        last = reruns.swap(cell_id, source, run)
+        if last and (change := Change(last, run)).obstacle is None:
+            self._since_last_run = change
 
     def figure(self) -> Figure:
         """The timeline, as a plotly figure."""
@@ -92,6 +113,8 @@ class Profile(Showable):
         """Show this capture in the real TensorBoard, `height` pixels tall. For PyTorch, name the file for Perfetto."""
         from ipygpu.profiling import tensorboard
 
+        if not self._capture.has_trace:
+            raise IpygpuError("No framework's profiler ran in this capture, so TensorBoard has nothing to show.")
         tensorboard.show(self._capture, height)
 
     def to_html(self) -> str:
@@ -106,7 +129,7 @@ class Profile(Showable):
     def _page(self) -> Page:
         if self._loaded is None:
             return Page(Mark("pending", "This profile has no capture yet."))
-        return build_page(self._loaded)
+        return build_page(self._loaded, self._since_last_run)
 
     def _show(self, *, hint: bool = False) -> None:
         from IPython.display import display
@@ -115,15 +138,64 @@ class Profile(Showable):
         from ipygpu.display.figures import PLOTLY
 
         shown, page = screen.current(), self._page()
-        if hint:
+        if hint and self._capture.has_trace:
             viewer = "Perfetto" if self._capture.trace.format is TraceFormat.KINETO else "TensorBoard"
-            page = replace(page, marks=(Mark("info", f"To open it in {viewer}: %gpuprofile --tensorboard"),))
+            page = replace(
+                page, marks=(*page.marks, Mark("info", f"To open it in {viewer}: %gpuprofile --tensorboard"))
+            )
         shown.show(page)
         if self._loaded and isinstance(shown, screen.Notebook) and (timeline := self._timeline()):
             display({PLOTLY: timeline.plotly(), "text/html": timeline.picture(), "text/plain": "<timeline>"}, raw=True)
 
     def _ipython_display_(self) -> None:
         self._show()
+
+
+class Comparison(Showable):
+    """What changed between two profiles."""
+
+    def __init__(self, change: Change) -> None:
+        self._change = change
+
+    @property
+    def speedup(self) -> float | None:
+        """Above 1 if the later one is faster. It is None if the two can't be compared."""
+        return self._change.speedup
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the change is larger than the steps' spread."""
+        return self._change.is_clear
+
+    @property
+    def summary(self) -> str:
+        return comparison.summarise(self._change)
+
+    def to_dict(self) -> dict[str, Any]:
+        return comparison.as_json(self._change)
+
+    def _page(self) -> Page:
+        return comparison.build_page(self._change)
+
+
+def _analyse(path: Path, progress: Progress) -> AnalysedCapture:
+    saved_notes, whole = notes.load(path), cell.load(path)
+    if path.name != cell.FILE or not path.exists():
+        trace = files.read(path, progress)
+    elif whole:
+        trace = Trace(TraceFormat.NONE, whole.details.framework)
+    else:
+        raise IpygpuError(f"{path} is damaged, or was saved by a later release of ipygpu.")
+    if whole:
+        taken = datetime.fromisoformat(whole.details.taken)
+    else:
+        taken = datetime.fromtimestamp(max(0, trace.began or path.stat().st_mtime), timezone.utc)
+        with suppress(OSError):  # Windows has no local time for a file that is dated 1970
+            taken = taken.astimezone()
+    analysis = breakdown.analyse(trace, skip_set_up=saved_notes is not None)
+    return AnalysedCapture(
+        path, taken, trace, analysis, saved_notes, whole_cell.analyse(whole, trace) if whole else None
+    )
 
 
 def load(path: str | os.PathLike[str], on_progress: OnProgress = None) -> Profile:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
-import os
-import sysconfig
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -16,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ipygpu.system.contents import Part, is_key
 from ipygpu.system.introspection import is_a
+from ipygpu.system.user_code import is_users_file
 
 Operation = ast.Call | ast.BinOp | ast.Compare | ast.AugAssign | ast.Subscript
 _InnerScope = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp | ast.Lambda
@@ -44,10 +43,7 @@ class Frame:
 
     @property
     def is_users(self) -> bool:
-        """Whether it is in a cell or a file of the user's, and not in an installed package."""
-        file = self._code.co_filename
-        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-        return not (is_installed or file.startswith((sysconfig.get_path("stdlib") + os.sep, "<frozen")))
+        return is_users_file(self._code.co_filename)
 
     def is_local(self, name: str) -> bool:
         return name in (*self._code.co_varnames, *self._code.co_cellvars, *self._code.co_freevars)

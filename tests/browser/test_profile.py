@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import layouts
+from tests.support import cells, layouts
 from tests.support.captures import kineto, torch_steps
+from tests.support.ui import THEMES
 
 pytestmark = pytest.mark.browser
 
@@ -42,7 +43,7 @@ def test_the_summary_the_timeline_and_tensorboard(lab, ui, cpu_env, theme, proxy
     ui.run_notebook([SET_UP, "%%gpuprofile\nmodel.fit(dataset, verbose=0);", board])
 
     cell = ui.page.locator(".jp-Cell").nth(1)
-    expect(cell).to_contain_text(re.compile(r"\d\d% of each step waits for input"))
+    expect(cell).to_contain_text(re.compile(r"\d\d% of each step waits for input, mostly for `\S+`, line 5"))
     expect(cell.locator(".js-plotly-plot .legend")).to_contain_text("waits for input")
     frame = ui.page.locator('iframe[title="TensorBoard"]')
     assert frame.get_attribute("src").startswith("/user/a/proxy/") == proxy
@@ -73,3 +74,47 @@ def test_the_timeline_zooms_and_has_a_picture_where_plotly_is_absent(lab, ui, en
     ui.page.set_content(lab.cli("profile", "trace.json", "--html").stdout)
     assert ui.page.get_by_alt_text("timeline").evaluate("image => image.decode().then(() => image.height)") > 50
     ui.keep("profile-page")
+
+
+SLOW_LINE = """%load_ext ipygpu
+import time, ipygpu
+PAUSE = 0.06
+
+def clean(rows):
+    time.sleep(PAUSE)  # <b>stands for</b> $slow$ work
+    return [row.strip().lower() for row in rows if row and not row.startswith("#") and len(row) < 100_000]"""
+LOOP = """%%gpuprofile
+for rows in ipygpu.steps([["A ", "b"] * 9000] * 12):
+    rows = clean(rows)
+    time.sleep(0.01)
+PAUSE = 0"""
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_the_lines_and_the_comparison(lab, ui, env, theme):
+    cells.training(lab.work / "before", clean=lambda step: 228)
+    cells.training(lab.work / "after", clean=lambda step: 12, gpu=24)
+    lab.register("ml", env.with_ipygpu().python)
+    ui.serve(theme=theme)
+    ui.page.set_viewport_size({"width": 1000, "height": 2600})
+    ui.run_notebook([SLOW_LINE, LOOP, "%gpuprofile before", "%gpuprofile before after"])
+    plain, on_gpu, comparison = (ui.page.locator(".jp-Cell").nth(index) for index in (1, 2, 3))
+    expect(plain).to_contain_text(re.compile(r"% of each step is in `clean`, line 6"))
+    expect(plain.locator(".ipygpu tr", has_text="time.sleep(PAUSE)  # <b>stands for</b> $slow$").last).to_contain_text(
+        "%)"
+    )
+    expect(on_gpu.locator(".ipygpu tr", has_text="loss.item()")).to_contain_text("waits for the GPU's earlier work")
+    expect(comparison).to_contain_text("6.8 times faster than before: 257 to 38 ms a step")
+
+    # So much of the cell changes that only its identity in the notebook can tell that it is the same.
+    plain.locator(".cm-content").click()
+    ui.page.keyboard.press("Control+End")
+    ui.page.keyboard.insert_text("\n# " + " ".join(f"word{number}" for number in range(14)))
+    ui.page.keyboard.press("Control+Enter")
+    expect(plain).to_contain_text(re.compile(r"times faster than the last run.*What changed", re.DOTALL))
+    ui.keep_cells(f"lines-{theme}")
+
+    ui.page.set_viewport_size({"width": 480, "height": 3400})
+    for page in ui.page.locator(".jp-OutputArea .ipygpu").all():
+        assert page.evaluate("page => page.scrollWidth <= page.clientWidth + 1")
+    ui.keep_cells(f"lines-narrow-{theme}")

@@ -267,16 +267,22 @@ FOLLOWED = {
         "gpumem/report/advice.py:_preallocation_ahead: set_variable(...)",
     ],
     "test_jax_says_why_it_compiles_again": [
-        "frameworks/jax/profiler.py: jax.config.update('jax_explain_cache_misses', True)",
+        "frameworks/jax/profiler.py: import jax; jax.config.update('jax_explain_cache_misses', True)",
     ],
     "test_the_plugin_is_of_another_release": [
         "frameworks/jax/rules.py:plugin_mismatch: get_cuda_build(...)",
     ],
-    "test_tensorflows_pipeline_runs_ahead_of_the_loop": [
-        "frameworks/tensorflow/profiler.py: dataset = dataset.map(prepare, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)",
+    "test_each_planted_cause_is_found_and_mended": [
+        "frameworks/keras/loaders.py:advise: {}.{} = {}",
+        "frameworks/tensorflow/pipelines.py:_parallel_map: _with_parallel_maps()",
+        "frameworks/tensorflow/pipelines.py:_parallel_map: import tensorflow as tf",
+        "frameworks/tensorflow/pipelines.py:_with_parallel_maps: unparse()",
+        "frameworks/torch/loaders.py:_more_workers: {}.args.dataloader_num_workers = {}",
     ],
     "test_keras_runs_many_steps_in_one_call": [
-        "frameworks/tensorflow/profiler.py: model.compile(..., steps_per_execution=32, jit_compile=True)",
+        "frameworks/keras/loaders.py:more_steps_per_call: {}.steps_per_execution, {}.train_function = {}, None",
+        "frameworks/keras/profiler.py:advise_on_overhead: more_steps_per_call(...)",
+        "frameworks/tensorflow/profiler.py: import keras; keras.mixed_precision.set_global_policy('mixed_float16')",
     ],
     "test_a_wheel_installed_after_the_import_is_reached_only_by_preloading": [
         "frameworks/tensorflow/rules.py:installed_after_import: offer(...)",
@@ -285,20 +291,21 @@ FOLLOWED = {
         "frameworks/torch/memory.py:defragmentation: advised_setting(torch PYTORCH_CUDA_ALLOC_CONF PYTORCH_ALLOC_CONF {}:{} expandable_segments True max_split_size_mb 128)",
     ],
     "test_pytorchs_loader_moves_to_other_processes": [
-        "frameworks/torch/profiler.py: DataLoader(dataset, batch_size, num_workers=4, persistent_workers=True, pin_memory=True)",
+        "frameworks/torch/loaders.py:_more_workers: {}.num_workers = {}",
+        "frameworks/torch/loaders.py:_more_workers: {}.num_workers, {}.prefetch_factor = {}, 2",
     ],
     "test_a_compiled_model_starts_fewer_operations": [
-        "frameworks/torch/profiler.py: model = torch.compile(model, mode='reduce-overhead')",
+        "frameworks/torch/profiler.py: import torch",
+        "frameworks/torch/profiler.py: import torch; torch._logging.set_logs(recompiles=True)",
     ],
     "test_free_releases_what_the_report_and_the_note_name": [
         "gpumem/oom/causes.py:_hidden_holders: %gpumem --free",
         "gpumem/report/advice.py:_hidden_holders: %gpumem --free",
     ],
     "test_each_way_to_mark_steps_works": [
-        "profiling/advisors/coverage.py:no_steps: for batch in ipygpu.steps(batches): ...",
-        "profiling/advisors/coverage.py:no_steps: ipygpu.step()  # once in the loop's body",
-    ],
-    "test_a_loader_of_ones_own_comes_to_count_as_input": [
-        "profiling/advisors/fixes.py: for batch in ipygpu.steps(batches): ...",
+        "display/page.py:_with_one_line_commands: findall()",
+        "profiling/advisors/coverage.py:_mark_the_loop: import ipygpu",
+        "profiling/advisors/coverage.py:_mark_the_loop: import ipygpu; ipygpu.step()",
+        "profiling/advisors/coverage.py:_mark_the_loop: unparse()",
     ],
 }

@@ -122,19 +122,9 @@ SOURCES = {
         "`empty_cache()`, which this command calls, gives back the GPU memory that PyTorch keeps unused. From a copy.",
         only=("reserve-unused", "gpumem/oom/causes.py:_unused_reserves", "gpumem/report/advice.py:_unused_reserve"),
     ),
-    "DataLoader(..., pin_memory=True)": Source(
-        _PYTORCH, "With this argument the batches are in pinned memory, from which copies are faster. From a copy."
-    ),
-    "batch = batch.to('cuda', non_blocking=True)": Source(
-        _PYTORCH, "With this argument, the copy of a pinned tensor can overlap with computing. From a copy."
-    ),
     "with torch.autocast('cuda', dtype=torch.bfloat16): ...": Source(
         "https://github.com/pytorch/tutorials/blob/main/recipes_source/recipes/amp_recipe.py",
         "Inside autocast, operations that gain from it run in 16 bits. float16 needs a GradScaler as well.",
-    ),
-    "keras.mixed_precision.set_global_policy('mixed_float16')": Source(
-        "https://github.com/tensorflow/docs/blob/master/site/en/guide/mixed_precision.ipynb",
-        "Layers that are made after this call compute in float16, which is faster from compute capability 7.0 on.",
     ),
 }
 

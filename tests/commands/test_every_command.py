@@ -118,7 +118,7 @@ NEW_COMMANDS = [
 ]
 # Each is put in front of a command that the finding has already.
 SECOND_COMMANDS = [
-    ("profiling/advisors/coverage.py:no_steps", '"for batch in', '"second()"', "second()"),
+    ("profiling/advisors/coverage.py:_mark_the_loop", '"import ipygpu"', '"second()"', "second()"),
     ("doctor/rules/driver.py:_mismatch", '"sudo reboot"', '"sudo halt"', "sudo halt"),
     ("doctor/rules/driver.py:_hidden", "fixes.set_variable(", 'fixes.set_variable(facts, "A", "")', "set_variable(A )"),
     (

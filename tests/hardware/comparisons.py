@@ -165,11 +165,29 @@ def capture(framework, device="gpu"):
     return agrees, kept, {key: answer[key] for key in ("steps", "products", "step_ms")}
 
 
+def lines(framework, device="gpu"):
+    answer = _run_workload(framework, "lines", device)
+    found = answer["profile"]
+    by_source = {line["source"]: line for line in found["lines"]}
+    pause, wait = by_source["time.sleep(0.1)"], by_source.get("float(product[0, 0])")
+    agrees = 0.85 < pause["ms"] / found["cell"]["steps"]["count"] / answer["pause_ms"] < 1.5
+    if device == "gpu":
+        agrees &= pause["gpu_idle_ms"] > 0.9 * pause["captured_ms"]
+        agrees &= (
+            bool(wait) and wait["gpu_idle_ms"] < 0.25 * wait["captured_ms"] and wait["waiting_ms"] > wait["ms"] / 2
+        )
+    else:
+        agrees &= pause["gpu_idle_ms"] is None
+    kept = [{key: value for key, value in line.items() if key != "file"} for line in found["lines"][:4]]
+    return agrees, {"summary": found["summary"], "lines": kept}, {"pause_ms": answer["pause_ms"]}
+
+
 COMPARISONS = {"sampler": sampler, "stand-in": stand_in} | {
     f"{framework}: {name}": functools.partial(compare, framework)
     for name, compare in {
         "verdict": verdict,
         "capture": capture,
+        "lines": lines,
         "memory": memory,
         "verdict with the GPU hidden": functools.partial(verdict, CUDA_VISIBLE_DEVICES=""),
         "--run": trial_run,

@@ -71,7 +71,7 @@ def test_it_notices_a_difference_and_writes_one_redacted_file(lab):
 @pytest.mark.parametrize("framework", ["tensorflow", "torch", "jax"])
 def test_the_workloads_run_on_the_cpu(lab, cpu_env, framework):
     code = f"""from tests.hardware.comparisons import *
-for agrees, *answers in (verdict({framework!r}), memory({framework!r}, "cpu"), capture({framework!r}, "cpu")):
+for agrees, *answers in (verdict({framework!r}), *(task({framework!r}, "cpu") for task in (memory, capture, lines))):
     assert agrees, answers"""
     done = lab.run(cpu_env.python, "-c", code, PYTHONPATH=comparisons.ROOT)
     assert done.returncode == 0, done.stderr

@@ -97,6 +97,28 @@ def capture(framework, device):
     return {"steps": STEPS, "products": PRODUCTS, "step_ms": step_ms, "profile": profile.to_dict()}
 
 
+def pause():
+    time.sleep(0.1)
+
+
+def lines(framework, device):
+    """The GPU has nothing to do during the pause, and is busy for all of the wait for its result."""
+    size = 4096 if device == "gpu" else 256
+    matrix = framework.floats(size, size)
+
+    def work():
+        for _ in ipygpu.steps(range(STEPS)):
+            pause()
+            for _ in range(4 * PRODUCTS):
+                product = matrix @ matrix
+            float(product[0, 0])
+
+    work()
+    with ipygpu.profile(framework=sys.argv[1], seconds=0) as profile:
+        work()
+    return {"pause_ms": 100, "profile": profile.to_dict()}
+
+
 def main(name, task, device):
     if task in ("verdict", "run"):
         report = ipygpu.check(framework=name, shell=False, run=task == "run", timeout=15)
@@ -111,7 +133,7 @@ def main(name, task, device):
         return {"ours": ours, "gpus": framework.gpus}
     if device == "gpu" and not framework.gpus:
         return {"skipped": f"{name} has no GPU"}
-    return {"memory": memory, "capture": capture}[task](framework, device)
+    return {"memory": memory, "capture": capture, "lines": lines}[task](framework, device)
 
 
 if __name__ == "__main__":

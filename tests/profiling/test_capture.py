@@ -57,8 +57,8 @@ print(json.dumps([{key["id"]: cell["v"] for key, cell in zip(table["cols"], row[
 """
 HOOKS = """[
     len(__import__("sys").meta_path), repr(vars(__import__("keras").callbacks.CallbackList)),
-    [thread.name for thread in __import__("threading").enumerate()
-     if thread.name == "ipygpu-capture" and not thread.finished.is_set()]
+    [thread.name for thread in __import__("threading").enumerate() if thread.name.startswith("ipygpu-")],
+    __import__("sys").getswitchinterval()
 ]"""
 
 INTERRUPTERS = """
@@ -191,7 +191,8 @@ for done, batch in enumerate(torch.utils.data.DataLoader(Slow(), 4)):
         "[done, len(__import__('sys').modules['torch.optim.optimizer']._global_optimizer_post_hooks)]"
     ) == [9, 0]
 
-    assert "unbounded" in kernel.run("%%gpuprofile\nnets[0](batch)").displays[-2]["text/plain"]
+    assert "unbounded" in kernel.run("%%gpuprofile --seconds 0\nnets[0](batch)").displays[-2]["text/plain"]
+    assert "unbounded" not in kernel.run("%%gpuprofile\nnets[0](batch)").displays[-2]["text/plain"]
     kernel.run(
         "%%gpuprofile\nimport ipygpu\nfor _ in range(4):\n    ipygpu.step(); time.sleep(0.05); batch + 1\ntime.sleep(1)"
     )
@@ -304,7 +305,7 @@ import contextlib, ipygpu, os
 {work}
 def capture(meanwhile=lambda: None):
     try:
-        with ipygpu.profile(logdir="disk") as profile:
+        with ipygpu.profile(logdir="disk", seconds=0) as profile:
             for _ in range(200):
                 np.ones((9, 9)) @ np.ones((9, 9))
             meanwhile()
@@ -315,7 +316,11 @@ def fill():
     with contextlib.suppress(OSError), open("disk/filler", "wb") as file:
         file.write(bytes(2**24))
 capture(fill)
+print(os.listdir("disk"))
 capture()
+os.truncate("disk/filler", 2**23 - 2**20 - 2**14)
+capture(lambda: [np.ones(9) + 1 for _ in range(9000)])
+print(os.listdir("disk"))
 os.remove("disk/filler")
 capture()
 """
@@ -326,7 +331,9 @@ capture()
     )
     if "not permitted" in done.stderr:
         needs.unavailable("this system allows no user namespaces")
-    during, before, after = done.stdout.splitlines()
+    during, left, before, too_large, left_again, after = done.stdout.splitlines()
+    assert left == left_again == "['filler']", "a part of a capture would keep the disk full"
+    assert "the disk is full" in too_large
     assert "the disk is full" in during
     assert "is full" in before
     assert after.startswith("captured")

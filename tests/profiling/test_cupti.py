@@ -19,9 +19,12 @@ def test_cupti_is_looked_for_until_it_is_found(lab, env):
     assert kernel.value(FIND_FAULT) is None
 
 
-def test_only_the_first_warning_stops_the_cell(lab, env):
+def test_the_profiler_is_held_back_only_the_first_time(lab, env):
     env.remove("libcupti.so*")
     kernel = lab.kernel_in(env.with_ipygpu())
-    warn = "from ipygpu.profiling.record import cupti\ncupti.warn('tensorflow', cupti.find_fault('tensorflow'))"
-    assert "Nothing was captured" in kernel.run(warn, ok=False).reply["evalue"]
-    assert "won't load" in kernel.run(warn).text
+    kernel.run("from ipygpu.profiling.record import cupti")
+    ask = "print(cupti.may_start_without('tensorflow', cupti.find_fault('tensorflow')))"
+    first, second = kernel.run(ask), kernel.run(ask)
+    assert (first.stream("stdout"), second.stream("stdout")) == ("False\n", "True\n")
+    assert "The cell runs now" in first.text
+    assert "won't load" in second.text

@@ -5,6 +5,8 @@ import gzip
 import json
 import os
 import random
+import re
+from datetime import datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,6 +15,7 @@ import pytest
 import ipygpu
 from tests.support.captures import kineto, span, torch_steps, xplane
 from tests.support.lab import codes
+from tests.support.profiles import RELEASED
 
 GOOD = kineto(torch_steps(waiting=700, computing=200))
 HOST = xplane({"/host:CPU": {"python": [("a:MatMul", 0, 10)] * 50}})
@@ -79,6 +82,39 @@ def test_slow_first_steps_are_warm_up(load, lengths, steady, warm_up):
     assert f"{steady} steps of" in repr(profile)
 
 
+@pytest.mark.parametrize(("compiling", "bottleneck"), [({0, 9}, "host"), ({0, 4, 8}, "compile")])
+def test_compiling_is_warm_up_unless_it_keeps_coming_back(load, compiling, bottleneck):
+    events, start = [], 0
+    for step in range(10):
+        length = 900 if step in compiling else 10
+        events += [("train", start, length, {"step_num": step}), ("a:MatMul", start + length - 9, 8)]
+        events += [("backend_compile", start, 890)] if step in compiling else []
+        start += length
+    assert load(xplane({"/host:CPU": {"python": events}})).bottleneck == bottleneck
+
+
+def test_every_result_says_which_capture_it_is_and_when_it_was_taken(load):
+    profile = load(GOOD, "run 7.json")
+    assert datetime.fromisoformat(profile.to_dict()["taken"]).timestamp() == 1_700_000_000
+    assert re.search(r"Taken 2023-11-1\d .*run 7.json", " ".join(repr(profile).split()))
+    undated = load(HOST)
+    os.utime(undated.path, (1e9, 1e9))
+    assert ipygpu.load_profile(undated.path).to_dict()["taken"].startswith("2001-09-")
+
+
+def test_figures_say_whether_they_are_for_a_step_or_in_all(load):
+    text = " ".join(repr(load(kineto(torch_steps(computing=850)))).split())
+    assert "top kernel gemm, 850 µs a step" in text
+    assert "a step in 4 steps calls gemm 850 µs 3.4 ms 4" in text
+    assert "900 µs in all" in repr(load(kineto([span("kernel", "gemm", 0, 900)])))
+
+
+def test_the_absent_gpu_gets_one_line_below_the_finding(load):
+    lines = repr(ipygpu.load_profile(RELEASED / "tensorflow")).splitlines()
+    (about_the_gpu,) = (number for number, line in enumerate(lines) if "GPU" in line)
+    assert about_the_gpu > next(number for number, line in enumerate(lines) if "[input-bound]" in line)
+
+
 def test_the_last_step_lasts_until_its_own_kernels_end(load):
     host = [("train", 0, 10, {"step_num": 0}), ("k", 1, 1, {"correlation_id": 1}), ("k", 11, 1, {"correlation_id": 2})]
     stream = [("k", 2, 98, {"correlation_id": 1}), ("k", 100, 900, {"correlation_id": 2})]
@@ -120,9 +156,9 @@ def test_a_capture_gets_the_advice_of_its_own_framework(load, events, framework,
 def test_slow_validation_is_pointed_out(load):
     events = [("train", start, 100, {"step_num": 1}) for start in (0, 100, 900_000)]
     profile = load(xplane({"/host:CPU": {"python": [*events, ("IteratorGetNextOp::DoCompute", 500, 810_000)]}}))
-    assert profile.findings[-1].code == "outside-steps"
+    assert codes(profile.to_dict()) == ["cpu-only", "host-bound", "outside-steps"]
     assert "900 ms, of which 90% waits for input" in profile.findings[-1].evidence[1]
-    assert "ipygpu.steps" in profile.findings[1].fix.commands[0]
+    assert "%%gpuprofile" in profile.findings[1].fix.text
 
 
 def test_whole_numbers_may_have_a_point(load):
@@ -252,12 +288,15 @@ def test_the_magic_without_a_framework(lab, make_env):
         ("%gpuprofile --steps 3", "for capturing a cell"),
         ("%%gpuprofile --steps -1\nran = 1", "whole number"),
         ("%%gpuprofile --seconds nan\nran = 1", "must be a number"),
+        ("%%gpuprofile --memory -1\nran = 1", "must be a number"),
+        ("%gpuprofile host.xplane.pb host.xplane.pb --tensorboard", "one path"),
         ("%%gpuprofile --framework jax\nran = 1", "jax is not installed"),
         ("%%gpuprofile --logdir host.xplane.pb\nran = 1", "can't be kept in"),
     ):
         assert message in kernel.run(code, ok=False).stream("stderr")
     assert kernel.value("'ran' in globals()") is False
-    assert "Nothing was captured" in kernel.run("%%gpuprofile\nran = sum([1])", ok=False).stream("stderr")
+    assert "Python: " in kernel.run("%%gpuprofile\nran = sum([1])").text
+    assert "nothing to show" in kernel.run("%gpuprofile --tensorboard", ok=False).stream("stderr")
     assert kernel.value("[ran, list(__import__('ipygpu').steps([1, 2])), __import__('ipygpu').step()]") == [
         1,
         [1, 2],

@@ -8,20 +8,18 @@ import ipygpu
 from tests.support.profiles import RELEASED
 
 
-def without_wording(result):
-    figures = {key: value for key, value in result.items() if key not in ("path", "summary", "findings")}
-    findings = [
-        (finding["code"], finding["severity"], finding["framework"], finding["fix"]["commands"])
-        for finding in result["findings"]
-    ]
-    return figures, findings
+def without_wording(result, keys):
+    """The findings' advice is wording too."""
+    figures = {key: result[key] for key in keys if key not in ("path", "summary", "findings")}
+    return figures, [(finding["code"], finding["severity"], finding["framework"]) for finding in result["findings"]]
 
 
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])
 def test_a_released_capture_gives_the_same_figures(framework):
     expected = json.loads((RELEASED / framework / "expected.json").read_text())
     result = ipygpu.load_profile(RELEASED / framework).to_dict()
-    assert without_wording(result) == without_wording(expected)
+    assert without_wording(result, expected) == without_wording(expected, expected)
+    assert (result["lines"], result["cell"]) == ([], None)
     assert (result["framework"], result["bottleneck"], result["capture"]["ended_by"]) == (framework, "input", "steps")
 
 

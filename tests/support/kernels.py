@@ -64,7 +64,7 @@ class Kernel:
         self._client.start_channels(hb=False)  # a slow start would count as a death
         self._client.wait_for_ready(180)  # under Wine on a busy machine, a start can take half a minute
 
-    def run(self, code, *, ok=True, interrupt_on=None):
+    def run(self, code, *, ok=True, interrupt_on=None, timeout=240):
         """`interrupt_on` is a kind of message, at the first of which the kernel is interrupted."""
         cell = Cell()
 
@@ -73,7 +73,7 @@ class Kernel:
             if message["msg_type"] == interrupt_on and len(cell.of(interrupt_on)) == 1:
                 print("interrupt", file=self._server.stdin, flush=True)
 
-        cell.reply = self._client.execute_interactive(code, output_hook=keep, timeout=240, stop_on_error=False)[
+        cell.reply = self._client.execute_interactive(code, output_hook=keep, timeout=timeout, stop_on_error=False)[
             "content"
         ]
         assert (cell.reply["status"] == "ok") == ok, (cell.reply.get("evalue"), cell.stream("stderr"))

@@ -137,15 +137,17 @@ def test_a_capture_leaves_a_missing_cupti_repairable(lab, healthy):
     lab.bashrc(f"export LD_LIBRARY_PATH={folder}")
     mapped = "sorted({line.split()[-1] for line in open('/proc/self/maps') if 'libcupti' in line})"
     capture = "%%gpuprofile\nimport tensorflow as tf\nran = sum([1])"
-    assert "%gpufix" in kernel.run(capture, ok=False).text
-    assert (kernel.value("'ran' in globals()"), kernel.value(mapped)) == (False, [])
+    assert "%gpufix" in kernel.run(f"{capture}\n__import__('time').sleep(0.3)").displays[0]["text/plain"]
+    assert (kernel.value("ran"), kernel.value(mapped)) == (1, []), "the cell runs, and the profiler does not"
+    held_back = kernel.json("%gpuprofile")
+    assert (held_back["bottleneck"], held_back["lines"][0]["line"]) == ("unknown", 3)
     assert kernel.json("%gpufix")["status"] == "repaired"
     assert "won't load" not in str(kernel.run(capture).displays)
     assert kernel.value(mapped) == [str(folder / "libcupti.so.12")]
 
     unrepaired = lab.kernel("ml")
     unrepaired.run("%load_ext ipygpu")
-    unrepaired.run(capture, ok=False)
+    unrepaired.run(capture)
     unrepaired.run(capture)
     assert "finds CUPTI" in json.dumps(unrepaired.json("%gpuprofile")["findings"])
 

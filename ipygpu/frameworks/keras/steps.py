@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from types import ModuleType
-from typing import Any
 
-from ipygpu.frameworks.base.profiler import StepMarks, StepSource, Undo
+from ipygpu.frameworks.base.profiler import Marks, StepSource, Undo
+from ipygpu.system import patches
 from ipygpu.system.introspection import peek
 
 _END = object()
 
 
-def hook(keras_modules: Iterable[ModuleType], marks: StepMarks, *, fetches_between_batches: bool) -> Undo:
+def hook(keras_modules: Iterable[ModuleType], marks: Marks, *, fetches_between_batches: bool) -> Undo:
     """With `fetches_between_batches`, a step begins as the one before it ends, so that it includes the fetch."""
     is_fetching = False
 
-    def before_batch() -> None:
+    def before_batch(*_: object, **__: object) -> None:
         nonlocal is_fetching
         if is_fetching:
             marks.batch_fetched()
@@ -33,22 +32,22 @@ def hook(keras_modules: Iterable[ModuleType], marks: StepMarks, *, fetches_betwe
         if is_fetching:
             marks.begin_step(StepSource.FRONT_END, fetching=True)
 
-    def between_loops() -> None:
+    def between_loops(*_: object, **__: object) -> None:
         nonlocal is_fetching
         is_fetching = False
         marks.end_loop(StepSource.FRONT_END)
 
     undo = ExitStack()
     for callbacks in {keras.callbacks.CallbackList for keras in keras_modules}:
-        _wrap(undo, callbacks, "on_train_batch_begin", before=before_batch)
-        _wrap(undo, callbacks, "on_train_batch_end", after=after_batch)
+        patches.around(undo, callbacks, "on_train_batch_begin", before=before_batch)
+        patches.around(undo, callbacks, "on_train_batch_end", after=after_batch)
         for name in ("on_epoch_begin", "on_test_begin", "on_epoch_end"):
-            _wrap(undo, callbacks, name, before=between_loops)
+            patches.around(undo, callbacks, name, before=between_loops)
     _mark_fetches_on_jax(undo, marks)
     return undo.close
 
 
-def _mark_fetches_on_jax(undo: ExitStack, marks: StepMarks) -> None:
+def _mark_fetches_on_jax(undo: ExitStack, marks: Marks) -> None:
     """There, newer Keras fetches inside the step, in Python, which JAX's profiler does not see."""
     owner = peek("keras.src.backend.jax.trainer", "JAXEpochIterator")
     original = getattr(owner, "_get_iterator", None)
@@ -65,24 +64,3 @@ def _mark_fetches_on_jax(undo: ExitStack, marks: StepMarks) -> None:
 
     undo.callback(setattr, owner, "_get_iterator", original)
     setattr(owner, "_get_iterator", lambda self: marked(iter(original(self))))  # noqa: B010 - its type is unknown
-
-
-def _wrap(
-    undo: ExitStack,
-    owner: type,
-    name: str,
-    before: Callable[[], None] = lambda: None,
-    after: Callable[[], None] = lambda: None,
-) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        __tracebackhide__ = True
-        before()
-        result = original(*arguments, **keywords)
-        after()
-        return result
-
-    undo.callback(setattr, owner, name, original)
-    setattr(owner, name, wrapper)

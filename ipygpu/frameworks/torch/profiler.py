@@ -2,63 +2,84 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import sys
 from collections.abc import Collection
-from dataclasses import replace
+from contextlib import ExitStack
+from types import CodeType
 
-from ipygpu.findings import Evidence, Fix
-from ipygpu.frameworks.base.profiler import Match, Problem, Profiler, Recorder, TraceFormat
+from ipygpu.findings import Fix
+from ipygpu.frameworks.base.loaders import InputAdvice, Loader, SlowInput
+from ipygpu.frameworks.base.profiler import Activity, Marks, Match, Problem, Profiler, Recorder, TraceFormat, Undo
+from ipygpu.frameworks.torch import generation, loaders
+from ipygpu.system import patches
 
+_DYNAMO = "torch._dynamo.convert_frame"
 _FIXES = {
-    Problem.SLOW_INPUT: Fix(
-        "Load batches in more worker processes, up to one for each free core. If they are all busy, make each "
-        "sample cheaper: decode and resize once, ahead of time.",
-        ("DataLoader(dataset, batch_size, num_workers=4, persistent_workers=True, pin_memory=True)",),
-    ),
     Problem.SLOW_COPIES: Fix(
-        "Pin the batches so that copies overlap with work, and avoid .cpu() and .item() in the loop.",
-        ("DataLoader(..., pin_memory=True)", "batch = batch.to('cuda', non_blocking=True)"),
+        "Pass pin_memory=True to the DataLoader and non_blocking=True to .to(), so that copies overlap with work. "
+        "Keep .cpu() and .item() out of the loop."
     ),
     Problem.RECOMPILING: Fix(
-        "Give every step the same shapes, or compile with dynamic=True. "
-        "To see why it compiles again, set TORCH_LOGS=recompiles."
+        "Give every step the same shapes and the same Python values, and compile the model only once. "
+        "To see why it compiles again, run this and then the cell:",
+        ("import torch; torch._logging.set_logs(recompiles=True)",),
     ),
     Problem.LAUNCH_OVERHEAD: Fix(
-        "Do more work in each Python call. Use a larger batch, keep .item() and print out of the loop, "
-        "or compile the model:",
-        ("model = torch.compile(model, mode='reduce-overhead')",),
+        "Do more work in each call: replace a loop over a tensor's items with one operation on the whole tensor, "
+        "use a larger batch, or compile the model with torch.compile(model, mode='reduce-overhead')."
     ),
     Problem.BUSY_GPU: Fix(
         "Only less arithmetic or a faster GPU will help. Try mixed precision. "
         "On a GPU from before Ampere, such as a T4 or a V100, use float16 and a GradScaler in place of bfloat16.",
-        ("with torch.autocast('cuda', dtype=torch.bfloat16): ...",),
+        ("import torch", "with torch.autocast('cuda', dtype=torch.bfloat16): ..."),
     ),
     Problem.UNUSED_GPU: Fix("Move the model and its batches to the GPU, with .to('cuda')."),
 }
+_ACTIVITIES = {
+    (loaders.MODULE, "__iter__"): Activity.INPUT,
+    (loaders.MODULE, "__next__"): Activity.INPUT,
+    (_DYNAMO, "_compile"): Activity.COMPILE,
+    ("torch._inductor.compile_fx", "compile_fx_inner"): Activity.COMPILE,  # the backward pass compiles later
+    ("torch.cuda", "synchronize"): Activity.WAIT,
+    ("torch.cuda.streams", "synchronize"): Activity.WAIT,
+}
 
 
-def fixes_on(system: str, start_method: str) -> dict[Problem, Fix]:
-    fixes = dict(_FIXES)
-    if system == "win32":  # on a GPU, torch.compile needs Triton, and PyTorch for Windows does not bring it
-        fixes[Problem.LAUNCH_OVERHEAD] = Fix(
-            "Do more work in each Python call. Use a larger batch, and keep .item() and print out of the loop."
-        )
-    if start_method != "fork":
-        fix = fixes[Problem.SLOW_INPUT]
-        remark = "Here, a worker can't use what a notebook defines, so import your dataset's class from a .py file."
-        fixes[Problem.SLOW_INPUT] = replace(fix, text=f"{fix.text} {remark}")
-    return fixes
+def fixes_on(system: str) -> dict[Problem, Fix]:
+    if system != "win32":
+        return _FIXES
+    # On a GPU, torch.compile needs Triton, and PyTorch for Windows does not bring it.
+    text = "Do more work in each call: replace a loop over a tensor's items with one operation, or use a larger batch."
+    return _FIXES | {Problem.LAUNCH_OVERHEAD: Fix(text)}
 
 
 class TorchProfiler(Profiler):
     lists_unused_gpus = True
-    fixes = fixes_on(sys.platform, multiprocessing.get_all_start_methods()[0])  # the first is the default
+    lists_allocations = True
+    memory_to_write, memory_for_file = 19, 6
+    runs_one_op_at_a_time = True
+    activities = _ACTIVITIES
+    loading_frames = (("torch.utils.data._utils.fetch", "fetch"),)
+    other_modules = (generation.MODULE, _DYNAMO)
+    fixes = fixes_on(sys.platform)
 
     def recorder(self) -> Recorder:
         from ipygpu.frameworks.torch.recorder import TorchRecorder
 
         return TorchRecorder()
+
+    def hook(self, marks: Marks, backend: Profiler) -> Undo:
+        def compiling(code: CodeType, *_: object, **__: object) -> None:
+            marks.compiling(code.co_name, "")
+
+        undo = ExitStack()
+        loaders.hook(undo, marks)
+        generation.hook(undo, marks)
+        patches.around(undo, sys.modules.get(_DYNAMO), "_compile", before=compiling)
+        return undo.close
+
+    def describe(self, batches: object, marks: Marks) -> Loader | None:
+        return loaders.describe(batches, marks)
 
     def recognise(self, trace_format: TraceFormat, names: Collection[str]) -> Match:
         return Match.LIKELY if trace_format is TraceFormat.KINETO else Match.NO
@@ -66,7 +87,8 @@ class TorchProfiler(Profiler):
     def loads_input_itself(self, op_name: str) -> bool:
         return "_SingleProcess" in op_name  # the iterator of a DataLoader that has no workers
 
-    def input_evidence(self, op_names: Collection[str]) -> tuple[Evidence, ...]:
-        if any(map(self.loads_input_itself, op_names)):
-            return (Evidence("loader", "num_workers is 0, so the training thread loads each batch itself"),)
-        return ()
+    def is_call(self, op_name: str) -> bool:
+        return op_name.startswith("aten::")
+
+    def advise_on_input(self, slow: SlowInput) -> InputAdvice:
+        return loaders.advise(slow)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import platform
+import re
 import sys
 import time
 import traceback
@@ -12,13 +13,31 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from types import FrameType
 
 from ipygpu.frameworks.base.profiler import UNFINISHED_MARK, AlreadyRunningError, EndStep, Recorder, Undo
 
 torch = importlib.import_module("torch")
+# These call back into Python while they have the thread's profiler state set aside, or while they trace its frames.
+_HOLDS_THREAD_STATE = re.compile(
+    r"torch\.(autograd\.(?!grad_mode)|autograd$|_dynamo|_inductor|_functorch|_ops|jit|optim)"
+)
+_MOST_FRAMES_BETWEEN_STEPS = 12
+
+
+def _is_reentered(frame: FrameType) -> bool:
+    """It runs in every step. `traceback.walk_stack` works out line numbers, which takes far longer."""
+    code, caller = frame.f_code, frame.f_back
+    for _ in range(_MOST_FRAMES_BETWEEN_STEPS):
+        if caller is None or caller.f_code is code:
+            return caller is not None
+        caller = caller.f_back
+    return False
 
 
 class TorchRecorder(Recorder):
+    _file: Path | None = None
+
     def start(self, folder: Path) -> None:
         if torch.autograd._profiler_enabled():
             raise AlreadyRunningError("its own stop() method")
@@ -31,10 +50,30 @@ class TorchRecorder(Recorder):
     def stop(self) -> None:
         if not torch.autograd._profiler_enabled():  # stopping it now would crash the process
             raise RuntimeError("another profiler, started by the code itself, took its place.")
-        self._profiler.stop()
-        self._folder.mkdir(parents=True)
-        self._profiler.export_chrome_trace(os.fspath(self._folder / f"{platform.node() or 'host'}.pt.trace.json"))
-        del self._profiler
+        try:
+            self._profiler.stop()
+            self._folder.mkdir(parents=True)
+            self._file = self._folder / f"{platform.node() or 'host'}.pt.trace.json"
+            self._profiler.export_chrome_trace(os.fspath(self._file))
+        finally:
+            self._profiler.profiler = None  # it has the events, and its owner is in a reference cycle
+
+    def can_stop_in(self, frame: FrameType) -> bool:
+        callers = (str(caller.f_globals.get("__name__")) for caller, _ in traceback.walk_stack(frame))
+        innermost = next(callers)
+        return innermost != "torch.autograd.profiler" and not any(map(_HOLDS_THREAD_STATE.match, callers))
+
+    def can_start_again(self, *, is_between_steps: bool) -> bool:
+        """A `record_function` block that began under one profiler, and ends under another, crashes the process.
+
+        A DataLoader's block has ended by the time that a step begins.
+        """
+        if self._file is None or not self._file.exists():
+            return False
+        trace = self._file.read_bytes()
+        starts = (trace.rfind(b'"name":', 0, found.start()) for found in re.finditer(rb'"finished": ?false', trace))
+        beginnings = {trace[start : start + 20] for start in starts}
+        return all(b"[memory]" in text or (is_between_steps and b"enumerate(" in text) for text in beginnings)
 
     def pending_work(self) -> Callable[[], object] | None:
         return torch.cuda.synchronize if self.uses_gpu() else None
@@ -68,8 +107,7 @@ class TorchRecorder(Recorder):
             nonlocal leader
             if is_compiling() or (self.uses_gpu() and torch.cuda.is_current_stream_capturing()):
                 return
-            callers = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1))]
-            if callers.count(callers[0]) > 1:  # one optimizer's step within another's, as by super().step()
+            if _is_reentered(sys._getframe(1)):  # one optimizer's step within another's, as by super().step()
                 return
             if leader in (None, id(optimizer)) or id(optimizer) in since_leader:
                 leader = id(optimizer)

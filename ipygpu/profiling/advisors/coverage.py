@@ -2,47 +2,111 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
+from ipygpu.display import words
 from ipygpu.display.words import duration, percent
 from ipygpu.findings import Evidence, Finding, Fix
-from ipygpu.profiling.advisors.evidence import profiler_errors
+from ipygpu.profiling.advisors import evidence
+from ipygpu.profiling.advisors.fixes import NO_ADVICE
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 
 _NOTABLE_NS = 200_000_000
+_UNLIKE_RATIO, _UNLIKE_NS = 1.5, 2_000_000
+_LONGEST_LOOP = 12
 
 
 def capture_incomplete(capture: AnalysedCapture) -> Iterator[Finding]:
     if capture.analysis.devices and capture.profiler_errors:
-        title, evidence = "The capture may lack some events.", tuple(profiler_errors(capture))
+        title, facts = "The capture may lack some events.", tuple(evidence.profiler_errors(capture))
         fix = Fix("Treat the figures as lower bounds. A shorter capture drops fewer events.")
-        yield Finding("capture-incomplete", "warning", title, evidence, fix, capture.framework)
+        yield Finding("capture-incomplete", "warning", title, facts, fix, capture.framework)
 
 
 def outside_steps(capture: AnalysedCapture) -> Iterator[Finding]:
-    inside, outside = capture.analysis.window.total, capture.analysis.outside
-    if outside <= max(inside, _NOTABLE_NS):
+    cell, analysis = capture.cell, capture.analysis
+    if cell:
+        inside, outside, waited = cell.duration - cell.warm_up - cell.outside, cell.outside, cell.outside_input
+        is_notable = cell.step_count > 0 and outside > max(inside, 5 * _NOTABLE_NS)
+    else:
+        inside, outside, waited = analysis.window.total, analysis.outside, analysis.outside_input
+        is_notable = outside > max(inside, _NOTABLE_NS)
+    if not is_notable:
         return
-    waiting = percent(capture.analysis.outside_input / outside)
-    title = "More time passes between and after the steps than in them."
-    evidence = (
-        Evidence("in the steps", duration(inside)),
-        Evidence("outside", f"{duration(outside)}, of which {waiting} waits for input"),
+    facts = (
+        Evidence("in the steps", evidence.amount(inside, 0)),
+        Evidence("outside", f"{duration(outside)}, of which {percent(waited / outside)} waits for input"),
     )
-    fix = Fix("That time goes on validation, a callback, or the code after the loop. Profile it in a cell of its own.")
-    yield Finding("outside-steps", "warning", title, evidence, fix, capture.framework)
+    title = "More time passes outside the steps than in them."
+    if cell:  # the lines already cover that time
+        yield Finding("outside-steps", "info", title, facts, NO_ADVICE, capture.framework)
+    else:
+        fix = Fix(
+            "That time goes on validation, a callback, or the code after the loop. Profile it in a cell of its own."
+        )
+        yield Finding("outside-steps", "warning", title, facts, fix, capture.framework)
+
+
+def steps_not_typical(capture: AnalysedCapture) -> Iterator[Finding]:
+    cell, captured = capture.cell, capture.analysis.split
+    if capture.is_typical or not (cell and cell.mean_step and cell.split.steps and captured.steps):
+        return
+    # The profiler itself slows short steps, and that is not worth a remark.
+    slower, faster = sorted((captured.total / captured.steps, cell.mean_step), reverse=True)
+    if slower < max(_UNLIKE_RATIO * faster, faster + _UNLIKE_NS):
+        return
+    facts = (
+        Evidence("captured", f"{words.count(captured.steps, 'step')} of {duration(captured.total / captured.steps)}"),
+        Evidence("whole cell", f"{words.count(cell.step_count, 'step')} of {duration(cell.mean_step)}"),
+        Evidence(
+            "effect", "the verdict and the lines are for the whole cell, but the operations and the timeline are not"
+        ),
+    )
+    title = "The captured steps are not typical of the cell."
+    yield Finding("steps-not-typical", "info", title, facts, NO_ADVICE, capture.framework)
 
 
 def no_steps(capture: AnalysedCapture) -> Iterator[Finding]:
-    if capture.analysis.steps:
+    cell, notes = capture.cell, capture.notes
+    if capture.analysis.steps or not capture.has_trace or (cell and len(cell.cell.steps)):
         return
-    if capture.notes and not capture.notes.is_bounded and not capture.profiler.stops_from_any_thread:
-        title = "No steps were marked, so the capture was unbounded: --steps and --seconds could not stop it."
+    if notes and not notes.is_bounded and not capture.profiler.stops_from_any_thread:
+        title = "No steps were marked, and the capture was unbounded in time."
     else:
         title = "No steps were marked."
-    evidence = (Evidence("effect", "the figures are for the whole capture, warm-up included"),)
-    fix = Fix(
-        "To mark the steps of your own loop, write one of these:",
-        ("for batch in ipygpu.steps(batches): ...", "ipygpu.step()  # once in the loop's body"),
-    )
-    yield Finding("no-steps", "info", title, evidence, fix, capture.framework)
+    facts = (Evidence("effect", "the figures are totals, and they include compiling"),)
+    yield Finding("no-steps", "info", title, facts, _mark_the_loop(capture), capture.framework)
+
+
+def _mark_the_loop(capture: AnalysedCapture) -> Fix:
+    loop = _costliest_loop(capture)
+    if isinstance(loop, ast.For) and len(ast.unparse(loop).splitlines()) <= _LONGEST_LOOP:
+        loop.iter = ast.Call(ast.parse("ipygpu.steps", mode="eval").body, [loop.iter], [])
+        return Fix("For the time of each step, write the loop like this:", ("import ipygpu", ast.unparse(loop)))
+    if loop is None and capture.cell and not _calls_users_code(capture):
+        return NO_ADVICE
+    return Fix("For the time of each step of a loop, put this in its body:", ("import ipygpu; ipygpu.step()",))
+
+
+def _calls_users_code(capture: AnalysedCapture) -> bool:
+    return any(line.place.function != "<module>" for line in capture.lines)
+
+
+def _costliest_loop(capture: AnalysedCapture) -> ast.stmt | None:
+    """The loop at the top level of the cell that has most of the cell's time."""
+    details = capture.cell.cell.details if capture.cell else None
+    if not (capture.cell and details and details.own_file in details.sources):
+        return None
+    try:
+        statements = ast.parse("\n".join(details.sources[details.own_file or ""].lines.values())).body
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    own = [line for line in capture.lines if (line.place.file, line.place.function) == (details.own_file, "<module>")]
+    is_brief = capture.cell.split.total < _NOTABLE_NS  # it has too few samples to go by
+    for loop in reversed(statements):
+        numbers = range(loop.lineno, (loop.end_lineno or 0) + 1)
+        time = sum(line.with_calls for line in own if line.place.line in numbers)
+        if isinstance(loop, ast.For | ast.While | ast.AsyncFor) and (is_brief or time >= capture.cell.split.total / 2):
+            return loop
+    return None

@@ -6,15 +6,38 @@ from ipygpu.display import words
 from ipygpu.display.words import duration, percent
 from ipygpu.findings import Evidence
 from ipygpu.profiling.analysis.capture import AnalysedCapture
+from ipygpu.profiling.analysis.lines import Line
+from ipygpu.profiling.analysis.whole_cell import CellAnalysis
 from ipygpu.profiling.traces.model import Kind, short_name
 
 _WORKING_SHARE = 0.1
 
 
+def amount(nanoseconds: float, steps: int) -> str:
+    return f"{duration(nanoseconds / steps)} a step" if steps else f"{duration(nanoseconds)} in all"
+
+
+def name_of(line: Line) -> str:
+    """As a sentence names it."""
+    if line.place.function != "<module>":
+        return f"`{line.place.function}`, line {line.place.line}"
+    return f"line {line.place.line}" if line.is_in_own_cell else f"line {line.place.line} of {line.file_title}"
+
+
+def of_line(line: Line) -> list[Evidence]:
+    function = "" if line.place.function == "<module>" else f"`{line.place.function}`, "
+    where = f"{function}line {line.place.line} of {line.file_title}"
+    return [Evidence("where", text) for text in (where, words.shortened(line.source.strip(), 100)) if text]
+
+
+def slow_start(cell: CellAnalysis) -> str:
+    return "the first epoch is" if cell.cell.details.epochs > 1 else "the first steps are"
+
+
 def longest_op(capture: AnalysedCapture, label: str, *kinds: Kind) -> list[Evidence]:
     for op in capture.analysis.top_ops:
         if op.kind in kinds:
-            return [Evidence(label, f"{short_name(op.name)}, {duration(op.time)}")]
+            return [Evidence(label, f"{short_name(op.name)}, {amount(op.time, capture.analysis.split.steps)}")]
     return []
 
 
@@ -25,6 +48,8 @@ def profiler_errors(capture: AnalysedCapture) -> list[Evidence]:
 def cpu_use(capture: AnalysedCapture) -> list[Evidence]:
     """The answer to "why is my CPU at 30%?"."""
     notes, threads = capture.notes, capture.threads
+    if not capture.is_typical:  # these figures are for the captured span
+        return []
     if working := sum(share >= _WORKING_SHARE for share in threads):
         who = f"{words.count(working, 'thread')} worked, the busiest for {percent(threads[0])} of the time"
     else:
@@ -38,8 +63,6 @@ def cpu_use(capture: AnalysedCapture) -> list[Evidence]:
         why = "A thread can fill only one core, and the other cores wait for it."
     elif capture.bottleneck == "device":
         why = "The CPU waits for the GPU, as it should."
-    elif capture.bottleneck == "input" and used < 0.7:
-        why = "So the input waits for something else, such as a disk or the network."
     else:
-        why = "The threads take turns, or other programs have the cores."
+        why = "The threads wait for something, or other programs have the cores."
     return [Evidence("CPU", f"{used:.1f} of {cores:.3g} cores in use ({percent(used / cores)}); {who}. {why}")]

@@ -6,25 +6,19 @@ from ipygpu.findings import Fix
 from ipygpu.frameworks.base.profiler import Problem
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 
+NO_ADVICE = Fix("")
 _GENERAL = {
-    Problem.SLOW_INPUT: Fix(
-        "Prepare the next batch while this one is computed: in worker processes, or with a prefetching loader."
-    ),
     Problem.SLOW_COPIES: Fix("Copy data that is reused to the GPU only once, and fetch results outside the loop."),
     Problem.WARM_UP: Fix(
-        "Compiling happens only once. Run the cell again, with the same model, to profile the work that follows it."
+        "Run the cell again, with the same compiled functions. If it compiles only once, that run shows the real work."
     ),
     Problem.RECOMPILING: Fix("Give every step the same shapes, and compile the step only once, outside the loop."),
+    Problem.NEW_SHAPES: Fix("Give every step the same shapes."),
+    Problem.NEW_FUNCTION: Fix("Compile the step only once, outside the loop."),
     Problem.LAUNCH_OVERHEAD: Fix("Compile the whole step, use a larger batch, and don't read results in the loop."),
-    Problem.SLOW_PYTHON: Fix(
-        "Run the cell under %%prun to find the slow Python function. If that function loads the batches, "
-        "write the loop like this, so that its time counts as a wait for input:",
-        ("for batch in ipygpu.steps(batches): ...",),
-    ),
     Problem.BUSY_GPU: Fix(
         "Only less arithmetic or a faster GPU will help. Try bfloat16 for the kernels at the top of the list."
     ),
-    Problem.BUSY_CPU: Fix("A GPU would help most. Otherwise, start with the operations at the top of the list."),
     Problem.UNUSED_GPU: Fix("Put the model and its batches on the GPU."),
 }
 

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from ipygpu.profiling import profilers
 from ipygpu.profiling.analysis import steps
+from ipygpu.profiling.analysis.split import Split
 from ipygpu.profiling.analysis.steps import Steps
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array, Spans
 from ipygpu.profiling.traces.model import Kind, Trace
 
-Bottleneck = Literal["input", "device", "host", "transfer", "compile", "unknown"]
 _ON_DEVICE = (Kind.KERNEL, Kind.DEVICE_COPY, Kind.TRANSFER)
 _LISTED = (*_ON_DEVICE, Kind.OP, Kind.PIPELINE, Kind.INPUT, Kind.LAUNCH)
 _MOST_OPS = 15
-_STALL_SHARE = 0.2
-_DEVICE_BOUND_SHARE = 0.5
+_LONG_OP_NS = 200_000
 
 
 @dataclass(frozen=True)
@@ -52,8 +50,8 @@ class Analysis:
     window: Spans
     """The steady steps or, with none, the whole span."""
     steps: Steps | None
-    parts: dict[str, int]
-    """They add up to the window."""
+    split: Split
+    """Of the window."""
     warm_up: int
     outside: int
     """Time between and after the steps, such as validation, apart from compiling."""
@@ -64,24 +62,10 @@ class Analysis:
     copies: tuple[Op, ...]
     threads: tuple[float, ...]
     """The share of the window for which each thread was seen to work, largest first."""
-
-    def share(self, *parts: str) -> float:
-        return sum(self.parts[part] for part in parts) / max(1, self.window.total)
-
-    @property
-    def cpu_computes(self) -> bool:
-        """Whether the CPU spends more time in the framework's operations than between them."""
-        return self.share("host") >= self.share("other")
-
-    def bottleneck(self, *, misses_gpu: bool) -> Bottleneck:
-        stalls: tuple[Bottleneck, ...] = ("input", "transfer", "compile")
-        stall = max(stalls, key=self.share)
-        host = self.share("host", "other") if self.devices else 0
-        if self.share(stall) >= max(_STALL_SHARE, host / 2):
-            return stall
-        if self.share("device") >= _DEVICE_BOUND_SHARE:
-            return "device"
-        return "unknown" if misses_gpu or not self.window.total else "host"
+    calls: int
+    """From Python into the framework, within the window."""
+    in_long_ops: int
+    """The self time of those operations on the CPU that usually dwarf the cost of calling them."""
 
 
 def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
@@ -93,7 +77,7 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
     has_warm_up = marked is not None and (skip_set_up or not marked.is_steady[0])
     since = int(window.starts[0]) if has_warm_up else span[0]
 
-    kinds = trace.kinds
+    kinds, profiler = trace.kinds, profilers.get(trace.framework)
     devices = tuple(_device(trace, name, kinds, window) for name in trace.devices)
     busiest = max(devices, key=lambda device: device.busy_share, default=None)
     compiling = trace.during(Kind.COMPILE)
@@ -107,7 +91,7 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
         "host": trace.during(Kind.OP, Kind.LAUNCH),
         "other": window,
     }
-    if not devices and profilers.get(trace.framework).runs_ahead_on_cpu:
+    if not devices and profiler.runs_ahead_on_cpu:
         layers = {"host": layers["host"]} | layers  # that work hides a wait for input, as a GPU's does
     times, counts, threads = _self_times(trace, kinds, window, window if has_warm_up else None)
     outside = {"input": 0, "other": 0}
@@ -119,7 +103,7 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
         span=span,
         window=window,
         steps=marked,
-        parts=_partition(layers, window),
+        split=Split(_partition(layers, window), marked.count if marked else 0),
         warm_up=since - span[0],
         outside=outside["input"] + outside["other"],
         outside_input=outside["input"],
@@ -128,6 +112,8 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
         top_ops=_top_ops(trace, times, counts),
         copies=_copies(trace, kinds),
         threads=threads,
+        calls=int((intervals.within(window, *trace.while_running(profiler.is_call)) > 0).sum()),
+        in_long_ops=int(times[(kinds == Kind.OP) & (times > _LONG_OP_NS * counts)].sum()),
     )
 
 

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from ipygpu.findings import Finding
-from ipygpu.frameworks.base.profiler import Profiler
+from ipygpu.frameworks.base.loaders import Loader
+from ipygpu.frameworks.base.profiler import Profiler, TraceFormat
 from ipygpu.profiling import profilers
-from ipygpu.profiling.analysis.breakdown import Analysis, Bottleneck
+from ipygpu.profiling.analysis.breakdown import Analysis
+from ipygpu.profiling.analysis.lines import Line
+from ipygpu.profiling.analysis.split import Bottleneck, Split
+from ipygpu.profiling.analysis.whole_cell import CellAnalysis
 from ipygpu.profiling.traces.model import Kind, Trace
 from ipygpu.profiling.traces.notes import Notes
+
+_TYPICAL_RATIO = 1.25
+_TYPICAL_POINTS = 0.15
+_MOSTLY_CAPTURED = 0.8
+_TOO_SHORT_TO_SAMPLE_NS = 50_000_000
+_MOST_STEPS = 0.8
+_UNEVEN_BATCHES = 0.15
+_LOADERS_SHARE = 0.3
+_NOTABLE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -18,11 +33,18 @@ class AnalysedCapture:
     """Everything that is known of one capture. The advisors and the views read this."""
 
     path: Path
+    taken: datetime
     trace: Trace
     analysis: Analysis
     notes: Notes | None
+    cell: CellAnalysis | None
+    """None for a capture that was taken without the whole cell's measures."""
     why_no_gpu: Finding | None = None
     """Why the GPU is absent, where the doctor could tell."""
+
+    @property
+    def has_trace(self) -> bool:
+        return self.trace.format is not TraceFormat.NONE
 
     @property
     def framework(self) -> str | None:
@@ -40,20 +62,105 @@ class AnalysedCapture:
     @property
     def misses_gpu(self) -> bool:
         """Whether a GPU was in use, although the capture has none of its events."""
-        if self.analysis.devices:
-            return False
-        if self.notes and not self.notes.used_gpu:
+        if not self.has_trace:
+            return self.framework is not None  # its profiler was held back
+        if self.analysis.devices or (self.notes and not self.notes.used_gpu):
             return False
         launched = any(kind == Kind.LAUNCH for _, kind in self.trace.ops)
-        allocated = any(name.startswith("GPU") for name in self.trace.peaks)
+        if launched or any(name.startswith("GPU") for name in self.trace.peaks):
+            return True
+        if self.profiler.lists_allocations and self.trace.peaks:  # all of the work's memory was the CPU's
+            return False
         logged_about_cupti = bool(self.notes and self.notes.profiler_errors)
-        names_cupti = any("cupti" in line.lower() for line in self.trace.profiler_errors)
-        return launched or allocated or logged_about_cupti or names_cupti
+        return logged_about_cupti or any("cupti" in line.lower() for line in self.trace.profiler_errors)
+
+    @functools.cached_property
+    def is_typical(self) -> bool:
+        """Whether what the profiler captured can stand for the whole cell."""
+        cell, captured = self.cell, self.analysis.split
+        if cell is None or not cell.split.total:
+            return True
+        if not captured.total or bool(captured.steps) != bool(cell.split.steps):
+            return False
+        if cell.split.total < _TOO_SHORT_TO_SAMPLE_NS:
+            return True
+        if cell.mean_step and captured.steps:
+            ratio = captured.total / captured.steps / cell.mean_step
+            is_alike = 1 / _TYPICAL_RATIO < ratio < _TYPICAL_RATIO
+        else:  # a trace spans only its own events, and may miss the Python around them
+            is_alike = cell.captured_share > _MOSTLY_CAPTURED and captured.total > _MOSTLY_CAPTURED * cell.split.total
+        stalls = ("input", "compile")
+        return is_alike and all(abs(captured.share(part) - cell.split.share(part)) < _TYPICAL_POINTS for part in stalls)
+
+    @property
+    def split(self) -> Split:
+        """The time that the verdict is about."""
+        return self.analysis.split if self.is_typical or self.cell is None else self.cell.split
 
     @property
     def bottleneck(self) -> Bottleneck:
-        return self.analysis.bottleneck(misses_gpu=self.misses_gpu)
+        return self.split.bottleneck(has_gpu=bool(self.analysis.devices), misses_gpu=self.misses_gpu)
 
     @property
     def threads(self) -> tuple[float, ...]:
         return self.notes.threads if self.notes and self.notes.threads else self.analysis.threads
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        return self.cell.lines if self.cell else ()
+
+    @property
+    def has_idle_times(self) -> bool:
+        return bool(self.analysis.devices) and self.trace.clock_offset is not None
+
+    def costliest(self, measure: str) -> tuple[Line, float] | None:
+        """The line that has most of one of `Line`'s measures, with its share of the time, if that is notable."""
+        line = max(self.lines, key=lambda line: getattr(line, measure), default=None)
+        if line is None or self.cell is None:
+            return None
+        share = min(1.0, getattr(line, measure) / max(1, self.cell.split.total))
+        return (line, share) if share >= _NOTABLE_SHARE / (2 if measure in ("input", "compile") else 1) else None
+
+    @property
+    def loader(self) -> Loader | None:
+        """The one that the cell waited for, if that is clear."""
+        if self.cell is None:
+            return None
+        details, waited = self.cell.cell.details, self.cell.split.parts["input"]
+        is_for_training = self.cell.split.steps or self.cell.outside_input < waited / 2
+        if details.trained_on:
+            return self._trained_on if is_for_training else None
+        slowest = max(details.loaders, key=lambda loader: loader.waited_ns, default=None)
+        if slowest and slowest.waited_ns:
+            return slowest if slowest.waited_ns > _LOADERS_SHARE * waited else None
+        return slowest if len(details.loaders) == 1 else None
+
+    @property
+    def _trained_on(self) -> Loader | None:
+        """The loader that a front end or `ipygpu.steps` took nearly all of its batches from."""
+        loaders, steps = (self.cell.cell.details.trained_on, self.cell.step_count) if self.cell else ((), 0)
+        return next((loader for loader in loaders if loader.steps >= _MOST_STEPS * steps), None)
+
+    @property
+    def batches_per_step(self) -> int | None:
+        return self._trained_on.batches_per_step if self._trained_on else None
+
+    @property
+    def samples_per_step(self) -> int | None:
+        """Known where one loader's batches match the steps. With gradient accumulation, a step has several."""
+        if self.cell is None or not self.cell.step_count:
+            return None
+        if self.cell.cell.details.trained_on:
+            size = self._trained_on.batch_size if self._trained_on else None
+            return size * self.batches_per_step if size and self.batches_per_step else None
+        steps, sizes = int(self.cell.cell.steps[:, 2].sum()) + 1, set()  # an optimizer's marks miss the first step
+        for loader in self.cell.cell.details.loaders:
+            batches = round(loader.batches / steps)
+            if batches and abs(loader.batches / steps - batches) < _UNEVEN_BATCHES:
+                sizes.add(loader.batch_size and loader.batch_size * batches)
+        return sizes.pop() if len(sizes) == 1 else None
+
+    @property
+    def samples_per_second(self) -> float | None:
+        samples, step = self.samples_per_step, self.cell.mean_step if self.cell else None
+        return samples * 1e9 / step if samples and step else None

@@ -55,9 +55,9 @@ def find(trace: Trace) -> Steps | None:
     durations = ends - starts
     compiles = intervals.within(trace.during(Kind.COMPILE), starts, ends) > _COMPILING_SHARE * durations
 
-    # Compiling now and then is warm-up. In most steps, it is the steady state.
-    later_steps = len(marks) - 1
-    keeps_compiling = later_steps > 1 and int(compiles[1:].sum()) > later_steps / 2
+    # Compiling is warm-up unless it keeps coming back. It comes back once for a short last batch.
+    later_steps, returns = len(marks) - 1, int((compiles[1:] & ~compiles[:-1]).sum())
+    keeps_compiling = returns > 1 or (later_steps > 1 and int(compiles[1:].sum()) > later_steps / 2)
     is_steady = np.ones(len(marks), bool) if keeps_compiling or compiles.all() else ~compiles
     for index in range(min(_MOST_WARM_UP_STEPS, len(marks) // 2)):
         later = durations[index + 1 :][is_steady[index + 1 :]]

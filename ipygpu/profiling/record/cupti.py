@@ -8,8 +8,12 @@ from ipygpu import session
 from ipygpu.display import screen
 from ipygpu.display.page import Mark, Page
 from ipygpu.doctor.diagnosis import diagnose
-from ipygpu.errors import IpygpuError
 from ipygpu.findings import Finding
+
+_HELD_BACK = (
+    "The cell runs now, and its lines and steps are timed. The framework's profiler stays off, so that you can still "
+    "repair CUPTI without a restart. To capture the operations on the CPU instead, run the cell again as it is."
+)
 
 
 def find_fault(framework: str) -> Finding | None:
@@ -25,21 +29,17 @@ def find_fault(framework: str) -> Finding | None:
     return None
 
 
-def warn(framework: str, fault: Finding) -> None:
-    """A profiler tries to load CUPTI only once. So where the user can act on the warning, the first capture stops."""
+def may_start_without(framework: str, fault: Finding) -> bool:
+    """A profiler tries to load CUPTI only once. So where the user can act on a warning, it is not started at first."""
     current = session.current()
-    is_first = framework not in current.warned_about_cupti
+    is_held_back = framework not in current.warned_about_cupti and current.shell is not None
     current.warned_about_cupti.add(framework)
     headline = Mark("warning", "NVIDIA's profiling library, CUPTI, won't load, so a capture has no GPU events.")
-    screen.current().show(Page(headline, findings=(fault,)))
-    if is_first and current.shell:
-        raise IpygpuError(
-            "Nothing was captured. Repair CUPTI now, because after the first capture a repair needs a restart, "
-            "and then run this cell again. To capture only the CPU, run it again without the repair."
-        )
+    screen.current().show(Page(headline, _HELD_BACK if is_held_back else "", findings=(fault,)))
+    return not is_held_back
 
 
-def why_no_gpu_events(framework: str, profiler_errors: Sequence[str]) -> Finding | None:
+def why_no_gpu_events(framework: str | None, profiler_errors: Sequence[str]) -> Finding | None:
     """For a capture that was just taken, where the doctor can tell."""
-    diagnosis = session.current().profiler_diagnoses.get(framework)
+    diagnosis = session.current().profiler_diagnoses.get(framework or "")
     return diagnosis.why_no_gpu_events(profiler_errors) if diagnosis else None

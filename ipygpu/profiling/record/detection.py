@@ -13,6 +13,7 @@ from ipygpu import frameworks
 from ipygpu.display import words
 from ipygpu.errors import IpygpuError
 from ipygpu.profiling import profilers
+from ipygpu.system.user_code import is_users_file
 
 _MOST_VALUES = 200
 _FRONT_END_VOTES = 10
@@ -80,8 +81,7 @@ def _packages_of_value(value: Any, seen: set[int]) -> Iterator[set[str]]:
     kind = type(value)
     if kind is FunctionType:
         yield {_top_level(value.__module__)}
-        is_users_own = "-packages" not in value.__code__.co_filename
-        if is_users_own and len(seen) < _MOST_VALUES:
+        if is_users_file(value.__code__.co_filename) and len(seen) < _MOST_VALUES:
             yield from _packages_by_name([value.__code__], value.__globals__, seen)
     elif issubclass(kind, ModuleType):
         yield {_package_of_module(value)}

@@ -45,8 +45,10 @@ def is_disk_full(folder: Path) -> bool:
     return os.path.isdir(folder) and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES
 
 
-def write_error(folder: Path, cause: Exception | None) -> IpygpuError:
+def give_up(folder: Path, cause: Exception) -> IpygpuError:
+    """Remove what was written of a capture, which would keep a full disk full, and say why."""
     reason = f"the disk is full. {_CHOOSE_ANOTHER}, or capture fewer steps." if is_disk_full(folder) else cause
+    shutil.rmtree(folder, ignore_errors=True)
     return IpygpuError(f"The capture could not be written to {folder}: {reason}")
 
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-_ROUTINE = re.compile(rb"I\d{4} |[\d-]+ [\d:.]+: I |STAGE:|USDT:|WARNING: All log messages before absl")
+_ROUTINE = re.compile(rb"I\d{4} |[\d-]+ [\d:.]+: I |INFO:[\d-]+ |STAGE:|USDT:|WARNING: All log messages before absl")
 
 
 @contextmanager

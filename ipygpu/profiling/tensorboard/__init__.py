@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import json
 import sys
 
@@ -12,11 +11,10 @@ from ipygpu.display.page import Code, Mark, Page
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.profiler import TraceFormat
 from ipygpu.profiling.analysis.capture import AnalysedCapture
-from ipygpu.profiling.tensorboard import address, server
+from ipygpu.profiling.tensorboard import address, frame, server
 
 _IN_A_CELL_SECONDS = 60  # short, because saving the notebook writes the ticket to a file
 _IN_A_TERMINAL_SECONDS = 600
-_PAGE = "/#profile"
 
 
 def show(capture: AnalysedCapture, height: int) -> None:
@@ -39,8 +37,11 @@ def show(capture: AnalysedCapture, height: int) -> None:
         port, ticket = server.offer(capture.path, seconds, has_steps=capture.analysis.steps is not None)
     finally:
         shown.clear()
-    url = f"{route.template.replace('%PORT%', str(port)).rstrip('/')}/{ticket}{_PAGE}"
-    text = f"TensorBoard: {url}\nThe link opens in one browser only, and lasts until this Python process ends."
+    base = f"{route.template.replace('%PORT%', str(port)).rstrip('/')}/{ticket}/"
+    text = (
+        f"TensorBoard: {base}{frame.PAGE}\n"
+        "The link opens in one browser only, and lasts until this Python process ends."
+    )
     if not in_cell:
         print(text)
     elif on_colab:
@@ -48,14 +49,9 @@ def show(capture: AnalysedCapture, height: int) -> None:
             {"application/javascript": _colab_script(port, ticket, height), "text/plain": "<TensorBoard>"}, raw=True
         )
     else:
-        link = html.escape(url)
-        frame = (
-            f'<iframe src="{link}" title="TensorBoard" style="width:100%;height:{height}px;border:0"></iframe>'
-            '<div class="mathjax_ignore tex2jax_ignore" style="opacity:0.75">'
-            f'<a href="{link}" target="_blank" rel="noreferrer">Open in a new tab</a>. '
-            f"TensorBoard stops when the kernel does. {html.escape(route.caveat)}</div>"
-        )
-        display({"text/html": frame, "text/plain": text}, raw=True)
+        command = frame.reopening_command(capture.path)
+        page = frame.to_html(base, height, route.caveat, command)
+        display({"text/html": page, "text/plain": f"{text}\nTo open it again, run: {command}"}, raw=True)
 
 
 def _ticket_seconds(*, in_cell: bool, on_colab: bool) -> float | None:

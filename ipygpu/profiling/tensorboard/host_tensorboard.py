@@ -35,6 +35,9 @@ _COOKIES = {
 _REFUSAL = (
     b"This TensorBoard link has expired, or was used in another browser. For a new link, run: %gpuprofile --tensorboard"
 )
+# A cell loads this picture to learn whether its frame would show TensorBoard.
+PROBE, PROBE_SIZE = "ipygpu-probe.svg", (35, 3)
+_PICTURE = b'<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d"/>' % PROBE_SIZE
 
 
 @dataclass
@@ -65,6 +68,9 @@ class _Gate:
         if not (view and (is_first or view.is_open_to_all or self._has_secret(request))):
             respond("403 Forbidden", [("Content-Type", "text/plain"), ("Content-Length", str(len(_REFUSAL)))])
             return [_REFUSAL]
+        if rest == PROBE:
+            respond("200 OK", [("Content-Type", "image/svg+xml"), ("Content-Length", str(len(_PICTURE)))])
+            return [_PICTURE]
 
         def respond_with_cookie(status: str, headers: list[tuple[str, str]], *error: object) -> object:
             cookies = [("Set-Cookie", f"{name}={self._secret}; HttpOnly; {rule}") for name, rule in _COOKIES.items()]

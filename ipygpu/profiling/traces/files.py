@@ -13,7 +13,9 @@ from ipygpu.display import words
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.profiler import Match
 from ipygpu.profiling import profilers
+from ipygpu.profiling.traces import cell
 from ipygpu.profiling.traces.model import Progress, Trace
+from ipygpu.system.files import list_folder
 
 _MOST_BYTES = 2**30
 _CHUNK_BYTES = 2**24
@@ -29,12 +31,15 @@ def find(path: str | os.PathLike[str]) -> Path:
     if not os.path.isdir(found):
         # XLA writes a shortened copy for trace viewers beside the capture.
         whole = found.with_name(re.sub(r"\.trace\.json\.gz$", ".xplane.pb", found.name))
+        if found.name == cell.FILE and any(name.endswith(_SUFFIXES) for name in list_folder(str(found.parent))):
+            return find(found.parent)
         return whole if os.path.isfile(found) and os.path.isfile(whole) else found
     files = []
     for folder, folders, names in os.walk(found):
         is_deepest = len(Path(folder).parts) - len(found.parts) >= _DEEPEST
         folders[:] = [] if is_deepest else [name for name in folders if not name.startswith(".")]
-        files += [Path(folder, name) for name in names if name.endswith(_SUFFIXES)]
+        captures = [name for name in names if name.endswith(_SUFFIXES)]
+        files += [Path(folder, name) for name in captures or names if captures or name == cell.FILE]
     newest = max(filter(os.path.isfile, files), key=lambda file: (file.stat().st_mtime_ns, file), default=None)
     if newest is None:
         raise IpygpuError(f"{found} holds no .xplane.pb or .pt.trace.json file. Give the path of the capture's file.")

@@ -45,6 +45,25 @@ def joined(*parts: Spans) -> Spans:
     return union(starts, ends)
 
 
+def without(spans: Spans, removed: Spans) -> Spans:
+    ever = np.iinfo(np.int64)
+    gaps = joined(Spans(np.r_[ever.min, spans.ends], np.r_[spans.starts, ever.max]), removed)
+    return Spans(gaps.ends[:-1], gaps.starts[1:])
+
+
+def common(first: Spans, second: Spans) -> Spans:
+    return without(first, without(first, second))
+
+
+def longer_than(length: int, spans: Spans) -> Spans:
+    keep = spans.ends - spans.starts > length
+    return Spans(spans.starts[keep], spans.ends[keep])
+
+
+def shifted(spans: Spans, offset: int) -> Spans:
+    return Spans(spans.starts + offset, spans.ends + offset)
+
+
 def within(spans: Spans, starts: Array, ends: Array) -> Array:
     """How much of each interval the spans cover."""
     if not len(spans.starts):

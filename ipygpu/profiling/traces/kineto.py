@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ipygpu.frameworks.base.profiler import DRAIN_MARK, INPUT_MARK, UNFINISHED_MARK, TraceFormat
+from ipygpu.frameworks.base.profiler import CLOCK_MARK, DRAIN_MARK, INPUT_MARK, UNFINISHED_MARK, TraceFormat
 from ipygpu.profiling.traces.model import LATEST_NS, Kind, Lane, Progress, Trace
 
 # Kineto has renamed its categories, so each has two or three spellings.
@@ -55,7 +55,7 @@ def read(content: list[bytes], progress: Progress) -> Trace:
         )
     if events.count(_EVENT) != reader.count or any(event is not _EVENT and event != {} for event in events):
         raise ValueError("is damaged: its traceEvents list lacks some events, or holds something else")
-    return reader.finish(top.get("deviceProperties") if isinstance(top, dict) else None)
+    return reader.finish(top if isinstance(top, dict) else {})
 
 
 @functools.lru_cache(4096)
@@ -112,6 +112,8 @@ class _Reader:
             self._trace.steps.append((start, end))
         elif name == UNFINISHED_MARK:
             self._unfinished.append(start)
+        elif name.startswith(CLOCK_MARK):
+            self._trace.note_clock(name, start)
         else:
             op = self._trace.op(name, _kind(category, name))
             device = f"GPU {_integer(details.get('device', event['pid']))}" if category in _ON_DEVICE else None
@@ -134,8 +136,10 @@ class _Reader:
             allocator = f"GPU {_integer(details['Device Id'])}" if details["Device Type"] else "CPU"
             self._trace.note_peak(allocator, _integer(details["Total Allocated"]))
 
-    def finish(self, properties: object) -> Trace:
-        trace = self._trace
+    def finish(self, top: dict[str, Any]) -> Trace:
+        trace, properties, base = self._trace, top.get("deviceProperties"), top.get("baseTimeNanoseconds")
+        if self._origin is not None and abs(self._origin) < 2**63:
+            trace.note_beginning(self._origin * 1000 + (base if isinstance(base, int) and 0 < base < 2**63 else 0))
         for (device, process, thread), values in self._lanes.items():
             starts, ends, ops, links = np.frombuffer(values, np.int64).reshape(-1, 4).T
             label = f"stream {str(thread).removeprefix('stream ')}" if device else f"thread {thread}"

@@ -10,7 +10,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from ipygpu.frameworks.base.profiler import TraceFormat
+from ipygpu.display import words
+from ipygpu.frameworks.base.profiler import CLOCK_MARK, TraceFormat
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array, Spans
 
@@ -18,13 +19,14 @@ Progress = Callable[[float], None]
 """Is told what share of a file has been read."""
 LATEST_NS = 10**16
 """Over three months. A capture that claims to be longer is damaged."""
+_YEAR_2015_NS, _YEAR_2100_NS = 1.42e18, 4.1e18
 
 
 def short_name(name: str) -> str:
     """Kernels' names run to thousands of characters, mostly of template arguments."""
     name = re.sub(r"^void |\(anonymous namespace\)::", "", name[:400])
     name = re.sub(r"^(\w+):\1$", r"\1", name)  # XPlane's "name:type", where they are the same
-    return name if len(name) <= 72 else name[:71] + "…"
+    return words.shortened(name, 72)
 
 
 class Kind(IntEnum):
@@ -80,6 +82,22 @@ class Trace:
     """Bytes, by allocator."""
     profiler_errors: list[str] = field(default_factory=list)
     """The profiler's own errors and warnings."""
+    clock_offset: int | None = None
+    """What to add to a reading of `time.perf_counter_ns` to get the trace's time."""
+    began: float | None = None
+    """In seconds since 1970, where the file tells."""
+
+    def note_clock(self, name: str, start: int) -> None:
+        """The clock was read just before its mark began, so the smallest difference is the truest."""
+        reading = name.removeprefix(CLOCK_MARK)
+        if reading.isdecimal() and len(reading) < 19:
+            offset = start - int(reading)
+            self.clock_offset = offset if self.clock_offset is None else min(offset, self.clock_offset)
+
+    def note_beginning(self, nanoseconds: object) -> None:
+        """Some profilers count from the machine's start, or from their own."""
+        if isinstance(nanoseconds, int | float) and _YEAR_2015_NS < nanoseconds < _YEAR_2100_NS and not self.began:
+            self.began = nanoseconds / 1e9
 
     def op(self, name: str, kind: Kind) -> int:
         return self.ops.setdefault((name, kind), len(self.ops))
@@ -98,6 +116,12 @@ class Trace:
 
     def during(self, *kinds: Kind, device: str | None = None) -> Spans:
         """When an event of these kinds was running: on that device, or else on the host."""
-        wanted = np.isin(self.kinds, kinds)
+        return self._spans(np.isin(self.kinds, kinds), device)
+
+    def while_running(self, is_wanted: Callable[[str], bool]) -> Spans:
+        """The same, for the host's events that have such a name."""
+        return self._spans(np.array([is_wanted(name) for name, _ in self.ops], bool), None)
+
+    def _spans(self, wanted: Array, device: str | None) -> Spans:
         lanes = [(lane, wanted[lane.ops]) for lane in self.lanes if lane.device == device]
         return intervals.joined(*(intervals.union(lane.starts[keep], lane.ends[keep]) for lane, keep in lanes))

@@ -12,7 +12,7 @@ from ipygpu.system.files import read_text
 
 FORMAT = 1
 _FILE = "ipygpu.json"
-Ending = Literal["steps", "seconds", "end", "error"]
+Ending = Literal["steps", "seconds", "memory", "end", "error"]
 
 
 @dataclass(frozen=True)

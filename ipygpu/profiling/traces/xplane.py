@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ipygpu.frameworks.base.profiler import DRAIN_MARK, INPUT_MARK, TraceFormat
+from ipygpu.frameworks.base.profiler import CLOCK_MARK, DRAIN_MARK, INPUT_MARK, TraceFormat
 from ipygpu.profiling.traces import xplane_schema as schema
 from ipygpu.profiling.traces.intervals import Array
 from ipygpu.profiling.traces.model import LATEST_NS, Kind, Lane, Progress, Trace
@@ -92,6 +92,12 @@ def _host_kind(name: str, stats: dict[str, Any]) -> Kind:
     )
 
 
+def _shown_name(name: str, kind: Kind) -> str:
+    if kind == Kind.LAUNCH and not re.match(r"(cu|cuda|hip)[A-Z]", name):
+        return f"launch of {name.removeprefix('void ')}"  # it is named after its kernel
+    return name.removeprefix("EagerLocalExecute: ")
+
+
 class _Plane:
     """One device, or the host."""
 
@@ -108,6 +114,7 @@ class _Plane:
             trace.gpus[self._device] = self._stats(message).get("gpu_device_name")
         elif self.name.startswith("/device:") and message.lines:
             trace.profiler_errors.append(f"{self.name} was left out: only GPUs and the host are read.")
+        trace.note_beginning(self._stats(message).get("profile_start_time"))
         trace.names.update(self._stat_names.values())
 
     def _stats(self, holder: Any) -> dict[str, Any]:
@@ -127,6 +134,7 @@ class _Plane:
         if not events or (self._device and not name.startswith("Stream #") and name != "Steps"):
             return
         ids, starts, ends = _times(events, line.timestamp_ns, progress)
+        self._trace.note_beginning(line.timestamp_ns)
         if self._device and name == "Steps":
             self._add_device_steps(ids, starts, ends)
             return
@@ -141,10 +149,10 @@ class _Plane:
                 self._trace.steps += zip(starts[finished].tolist(), ends[finished].tolist(), strict=True)
             elif op_name == "MemoryAllocation":
                 self._add_peaks(events, indexes)
+            elif op_name.startswith(CLOCK_MARK):
+                self._trace.note_clock(op_name, int(starts[indexes[0]]))
             elif self._device or not op_name.startswith(_LEFT_OUT):
-                if kind == Kind.LAUNCH and not re.match(r"(cu|cuda|hip)[A-Z]", op_name):
-                    op_name = f"launch of {op_name.removeprefix('void ')}"  # it is named after its kernel
-                ops[indexes] = op = self._trace.op(op_name.removeprefix("EagerLocalExecute: "), kind)
+                ops[indexes] = op = self._trace.op(_shown_name(op_name, kind), kind)
                 if _LINK in sample:
                     links[indexes] = self._links(events, indexes)
                 if self._device and "memcpy_details" in sample:

@@ -7,26 +7,40 @@ from typing import Any
 from ipygpu.profiling import advisors
 from ipygpu.profiling.analysis.breakdown import Analysis
 from ipygpu.profiling.analysis.capture import AnalysedCapture
+from ipygpu.profiling.analysis.comparison import Change
+from ipygpu.profiling.analysis.lines import Line
+from ipygpu.profiling.analysis.split import PARTS, Split
+from ipygpu.profiling.analysis.whole_cell import CellAnalysis
+from ipygpu.profiling.traces.intervals import Array
+from ipygpu.profiling.views import comparison
+from ipygpu.profiling.views.formats import milliseconds as _ms
 from ipygpu.profiling.views.summary import summarise
 
+_MOST_LINES = 500
 
-def as_json(capture: AnalysedCapture) -> dict[str, Any]:
+
+def as_json(capture: AnalysedCapture, since_last_run: Change | None) -> dict[str, Any]:
     analysis, notes = capture.analysis, capture.notes
     length = analysis.span[1] - analysis.span[0]
+    split = analysis.split if capture.has_trace else capture.split
     return {
         "schema": 1,
         "bottleneck": capture.bottleneck,
         "summary": summarise(capture),
         "framework": capture.framework,
         "path": str(capture.path),
+        "taken": capture.taken.isoformat(timespec="seconds"),
         "capture": {
             "duration_ms": _ms(length),
             "warm_up_ms": _ms(analysis.warm_up),
             "compile_ms": _ms(analysis.compile_time),
             "ended_by": notes.ended_by if notes else None,
         },
-        "steps": _steps(analysis),
-        "breakdown": {part: analysis.share(part) for part in analysis.parts},
+        "steps": _captured_steps(analysis) if capture.has_trace or not capture.cell else _cell_steps(capture.cell),
+        "breakdown": _breakdown(split),
+        "cell": _cell(capture, capture.cell) if capture.cell else None,
+        "lines": [_line(line, has_idle_times=capture.has_idle_times) for line in capture.lines[:_MOST_LINES]],
+        "comparison": comparison.as_json(since_last_run, "the last run") if since_last_run else None,
         "devices": [
             {
                 "name": device.name,
@@ -55,18 +69,54 @@ def as_json(capture: AnalysedCapture) -> dict[str, Any]:
     }
 
 
-def _steps(analysis: Analysis) -> dict[str, Any] | None:
-    if analysis.steps is None:
+def _breakdown(split: Split) -> dict[str, float]:
+    return {part: split.share(part) for part in PARTS}
+
+
+def _steps(count: int, mean: float, times: Array, input_share: float) -> dict[str, Any]:
+    figures = {"mean_ms": _ms(mean), "min_ms": _ms(times.min()), "max_ms": _ms(times.max())}
+    return {"count": count, **figures, "input_fraction": input_share}
+
+
+def _captured_steps(analysis: Analysis) -> dict[str, Any] | None:
+    steps = analysis.steps
+    return (
+        _steps(steps.count, steps.durations.mean(), steps.durations, analysis.split.share("input")) if steps else None
+    )
+
+
+def _cell_steps(cell: CellAnalysis) -> dict[str, Any] | None:
+    if cell.mean_step is None:
         return None
-    durations = analysis.steps.durations
+    waited = cell.split.parts["input"] - (0 if cell.split.steps else cell.outside_input)
+    share = min(1.0, max(0, waited) / max(1, cell.mean_step * cell.step_count))
+    return _steps(cell.step_count, cell.mean_step, cell.step_times, share)
+
+
+def _cell(capture: AnalysedCapture, cell: CellAnalysis) -> dict[str, Any]:
     return {
-        "count": analysis.steps.count,
-        "mean_ms": _ms(durations.mean()),
-        "min_ms": _ms(durations.min()),
-        "max_ms": _ms(durations.max()),
-        "input_fraction": analysis.share("input"),
+        "duration_ms": _ms(cell.duration),
+        "set_up_ms": _ms(cell.cell.details.set_up_ns),
+        "warm_up_ms": _ms(cell.warm_up),
+        "outside_steps_ms": _ms(cell.outside),
+        "steps": _cell_steps(cell),
+        "breakdown": _breakdown(cell.split),
+        "is_capture_typical": capture.is_typical if capture.has_trace else None,
+        "samples_per_step": capture.samples_per_step,
+        "samples_per_second": capture.samples_per_second,
     }
 
 
-def _ms(nanoseconds: float) -> float:
-    return round(float(nanoseconds) / 1e6, 6)
+def _line(line: Line, *, has_idle_times: bool) -> dict[str, Any]:
+    return {
+        "file": line.place.file,
+        "line": line.place.line,
+        "function": line.place.function.rpartition(".")[2],
+        "source": line.source.strip(),
+        "ms": _ms(line.time),
+        "gpu_idle_ms": _ms(line.gpu_idle if has_idle_times and (line.captured or not line.time) else None),
+        "captured_ms": _ms(line.captured),
+        "with_calls_ms": _ms(line.with_calls),
+        "waiting_ms": _ms(line.waiting),
+        "warm_up_ms": _ms(line.warm_up),
+    }

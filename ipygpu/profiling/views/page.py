@@ -12,56 +12,65 @@ from ipygpu.findings import Finding, verdict_of
 from ipygpu.profiling import advisors
 from ipygpu.profiling.analysis.breakdown import Op
 from ipygpu.profiling.analysis.capture import AnalysedCapture
+from ipygpu.profiling.analysis.comparison import Change
 from ipygpu.profiling.traces.model import short_name
+from ipygpu.profiling.views import comparison, listing
+from ipygpu.profiling.views.formats import when, where
+from ipygpu.profiling.views.parts import PARTS
 from ipygpu.profiling.views.summary import summarise
 
-PARTS = {
-    "device": ("GPU computes", "#2e9e4f"),
-    "transfer": ("copies", "#a463d6"),
-    "input": ("waits for input", "#e5484d"),
-    "compile": ("compiles", "#d9822b"),
-    "host": ("CPU operations", "#3b8bd9"),
-    "other": ("Python and other", "#999999"),
-}
 _SHOWN = 5
 _MOST_ROWS = 16
 _ENDINGS = {
     "steps": "The capture stopped at its --steps limit, and the code kept running.",
     "seconds": "The capture stopped at its --seconds limit, and the code kept running.",
+    "memory": "The capture stopped at its --memory limit, and the code kept running.",
     "end": "The capture ran until the code ended.",
     "error": "The capture ran until the code failed or was interrupted.",
 }
 
 
-def build_page(capture: AnalysedCapture) -> Page:
+def build_page(capture: AnalysedCapture, since_last_run: Change | None) -> Page:
     analysis, findings = capture.analysis, advisors.advise(capture)
-    count = analysis.steps.count if analysis.steps else 1
-    shares = tuple(
-        Share(
-            f"{label} {duration(analysis.parts[part] / count)} ({percent(analysis.share(part))})",
-            analysis.share(part),
-            colour,
-        )
-        for part, (label, colour) in PARTS.items()
-        if analysis.parts[part]
-    )
     tops = (
         ("Top kernels", [op for op in analysis.top_ops if op.on_device]),
         ("Top operations on the CPU", [op for op in analysis.top_ops if not op.on_device]),
     )
+    steps = analysis.split.steps
+    # That there is no GPU is true of every cell here, so it gets one line, below what is particular to this one.
+    asides = [finding for finding in findings if (finding.code, finding.severity) == ("cpu-only", "info")]
     return Page(
         _headline(capture, findings),
-        subject=_what_was_captured(capture),
-        shares=shares,
-        findings=findings,
-        tables=_non_empty(_devices(capture), *(_ops(f"{title}, by self time", ops[:_SHOWN]) for title, ops in tops)),
+        news=comparison.at_the_top(since_last_run) if since_last_run else (),
+        subject=_what_was_measured(capture),
+        shares=tuple(_shares(capture)),
+        findings=tuple(finding for finding in findings if finding not in asides),
+        listing=listing.build(capture),
+        tables=_non_empty(
+            _devices(capture), *(_ops(f"{title}, by self time", ops[:_SHOWN], steps) for title, ops in tops)
+        ),
+        marks=(
+            *(Mark("info", f"{finding.title} %gpucheck says why.") for finding in asides),
+            Mark("info", f"Taken {when(capture.taken)}, and kept in {where(capture.path)}"),
+        ),
         details=_non_empty(
             _copies(capture),
             _peaks(capture),
-            *(_ops(f"{title}, continued", ops[_SHOWN:]) for title, ops in tops),
+            *(_ops(f"{title}, continued", ops[_SHOWN:], steps) for title, ops in tops),
             Table("Capture", (), tuple(_facts(capture))),
         ),
     )
+
+
+def _shares(capture: AnalysedCapture) -> Iterator[Share]:
+    split = capture.split
+    unit = "a step" if split.steps else "in all"
+    parts = [part for part in PARTS if split.parts[part]]
+    for part in parts if capture.has_trace or len(parts) > 1 else ():
+        label, colour = PARTS[part]
+        yield Share(
+            f"{label} {duration(split.each(part))} {unit} ({percent(split.share(part))})", split.share(part), colour
+        )
 
 
 def _headline(capture: AnalysedCapture, findings: Sequence[Finding]) -> Mark:
@@ -74,17 +83,38 @@ def _non_empty(*tables: Table) -> tuple[Table, ...]:
     return tuple(table for table in tables if table.rows)
 
 
-def _what_was_captured(capture: AnalysedCapture) -> str:
-    analysis, steps = capture.analysis, capture.analysis.steps
-    what = f"{duration(analysis.window.total)}, with no steps"
-    if steps:
-        what = f"{words.count(steps.count, 'step')} of {duration(analysis.window.total / steps.count)}"
-        if analysis.warm_up:
-            what += f", after {duration(analysis.warm_up)} of warm-up"
-    who = frameworks.title(capture.framework) if capture.framework else "Captured"
-    if capture.notes:
-        return f"{who}: {what}. {_ENDINGS[capture.notes.ended_by]}"
-    return f"{who}: {what}."
+def _what_was_measured(capture: AnalysedCapture) -> str:
+    cell, captured = capture.cell, capture.analysis.split
+    who = frameworks.title(capture.framework) if capture.framework else "Python" if cell else "Captured"
+    if cell and cell.mean_step:
+        what, warm_up = (
+            f"{cell.step_count:,} step{'s' if cell.step_count > 1 else ''} of {duration(cell.mean_step)}",
+            cell.warm_up,
+        )
+    elif cell:
+        what, warm_up = f"{duration(cell.duration - cell.warm_up)}, with no steps", cell.warm_up
+    elif captured.steps:
+        what = f"{words.count(captured.steps, 'step')} of {duration(captured.total / captured.steps)}"
+        warm_up = capture.analysis.warm_up
+    else:
+        what, warm_up = f"{duration(captured.total)}, with no steps", 0
+    if rate := capture.samples_per_second:
+        what += f" ({words.rate(rate)} samples a second)"
+    if warm_up:
+        what += f", after {duration(warm_up)} of warm-up"
+    return f"{who}: {what}. {_how_it_ended(capture)}".strip()
+
+
+def _how_it_ended(capture: AnalysedCapture) -> str:
+    notes, cell, captured = capture.notes, capture.cell, capture.analysis.split
+    if cell is None:
+        return _ENDINGS[notes.ended_by] if notes else ""
+    failure = "It was timed until the code failed or was interrupted." if cell.cell.details.failed else ""
+    if notes is None or notes.ended_by in ("end", "error"):
+        return failure
+    length = cell.cell.details.captured_to - cell.cell.details.captured_from
+    part = words.count(captured.steps, "step") if captured.steps else duration(length)
+    return f"The operations were captured for {part}, up to the --{notes.ended_by} limit. {failure}"
 
 
 def _devices(capture: AnalysedCapture) -> Table:
@@ -101,10 +131,15 @@ def _devices(capture: AnalysedCapture) -> Table:
     return Table("GPUs", ("", "busy", "idle", "total busy time", "kernels"), rows)
 
 
-def _ops(title: str, ops: list[Op]) -> Table:
-    return Table(
-        title, ("", "time", "calls"), tuple((short_name(op.name), duration(op.time), f"{op.count:,}") for op in ops)
-    )
+def _ops(title: str, ops: list[Op], steps: int) -> Table:
+    if not steps:
+        return Table(
+            title,
+            ("", "in all", "calls"),
+            tuple((short_name(op.name), duration(op.time), f"{op.count:,}") for op in ops),
+        )
+    rows = tuple((short_name(op.name), duration(op.time / steps), duration(op.time), f"{op.count:,}") for op in ops)
+    return Table(title, ("", "a step", f"in {words.count(steps, 'step')}", "calls"), rows)
 
 
 def _copies(capture: AnalysedCapture) -> Table:
@@ -112,7 +147,7 @@ def _copies(capture: AnalysedCapture) -> Table:
         (short_name(op.name), duration(op.time), f"{op.count:,}", "" if op.size is None else words.size(op.size))
         for op in capture.analysis.copies
     )
-    return Table("Copies", ("", "time", "calls", "size"), rows)
+    return Table("Copies", ("", "in all", "calls", "size"), rows)
 
 
 def _peaks(capture: AnalysedCapture) -> Table:
@@ -123,9 +158,14 @@ def _peaks(capture: AnalysedCapture) -> Table:
 def _facts(capture: AnalysedCapture) -> Iterator[tuple[str, str]]:
     analysis = capture.analysis
     yield "file", str(capture.path)
-    yield "length", duration(analysis.span[1] - analysis.span[0])
+    if cell := capture.cell:
+        yield "whole cell", duration(cell.duration)
+        if cell.cell.details.set_up_ns > 1e6:
+            yield "set-up before it", duration(cell.cell.details.set_up_ns)
+    if capture.has_trace:
+        yield "captured", duration(analysis.span[1] - analysis.span[0])
     if analysis.compile_time:
-        yield "compiling", duration(analysis.compile_time)
+        yield "compiling", f"{duration(analysis.compile_time)} in all"
     if analysis.steps:
         durations = analysis.steps.durations
         yield "steady steps", f"from {duration(durations.min())} to {duration(durations.max())}"

@@ -18,7 +18,7 @@ from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array
 from ipygpu.profiling.traces.model import Kind, Lane, short_name
-from ipygpu.profiling.views.page import PARTS
+from ipygpu.profiling.views.parts import PARTS
 
 _MOST_BARS = 6000
 _MOST_BYTES = 450_000

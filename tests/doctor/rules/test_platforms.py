@@ -9,7 +9,8 @@ import pytest
 from ipygpu.doctor.rules import judge
 from ipygpu.facts import Lookup
 from ipygpu.findings import Fix
-from ipygpu.frameworks.base.profiler import Problem
+from ipygpu.frameworks.base.loaders import Loader, SlowInput
+from ipygpu.frameworks.torch import loaders
 from ipygpu.frameworks.torch.profiler import fixes_on
 from tests.doctor.rules.test_every_finding import CASES, ran
 from tests.support.staged import GIB, GPU, NOT_LOADED, cuinit, driverless, facts, install
@@ -141,8 +142,9 @@ def test_only_docker_is_told_of_shm_size(platforms, is_offered):
 
 
 def test_pytorchs_profile_advice_suits_windows():
-    linux, windows = fixes_on("linux", "fork"), fixes_on("win32", "spawn")
+    linux, windows = fixes_on("linux"), fixes_on("win32")
     assert "torch.compile" in str(linux)
     assert "torch.compile" not in str(windows)
-    assert ".py file" in windows[Problem.SLOW_INPUT].text
-    assert ".py file" not in linux[Problem.SLOW_INPUT].text
+    spawned, forked = (Loader("torch", "DataLoader", "loader", features=names) for names in (["not forked"], []))
+    assert ".py file" in loaders.advise(SlowInput(spawned, (), 2)).fix.text
+    assert ".py file" not in loaders.advise(SlowInput(forked, (), 2)).fix.text
