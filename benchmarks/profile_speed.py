@@ -1,8 +1,8 @@
-"""Times reading a large capture beside XProf, the wait for a summary, and what capturing adds to a fit.
+"""Times reading a large capture, the wait for a result, what profiling adds to a cell, and the lines' accuracy.
 
-    python3 dev.py bench profile [--only reading|waiting|fitting]
+    python3 dev.py bench profile [--only reading|waiting|fitting|cost|lines|tiny]
 
-The captures are real ones, of Keras on the CPU, and are kept between runs.
+The large captures are real ones, of Keras on the CPU, and are kept between runs.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks import profile_lines, turns
 from tests.support.envs import Env
 from tests.support.lab import Lab
 from tests.truth import installs
@@ -88,25 +89,12 @@ def waiting(lab, _):
 
 
 def fitting(lab, _):
-    def seconds(kernel, code):
-        began = time.perf_counter()
-        kernel.run(code)
-        return time.perf_counter() - began
-
-    times = {"": [], "%%gpuprofile\n": []}
-    steps = None
-    for magic in (*times, *reversed(times)):  # there and back, so that a drift cancels
-        kernel = lab.kernel("ml")
-        kernel.run(f"%load_ext ipygpu\n{MODEL}")
-        steps = steps or round(60 / seconds(kernel, "fit(3000)") * 3000)
-        times[magic].append(seconds(kernel, f"{magic}fit({steps});"))
-        kernel.stop()
-    plain, captured = map(statistics.mean, times.values())
-    print(f"a fit of {plain:.0f} s takes {captured / plain:.3f} times as long under %%gpuprofile")
+    print("a fit takes", turns.cost_of_profiling(lab, MODEL, "fit({});", trial=3000))
 
 
 def main():
-    parts = {part.__name__: part for part in (reading, waiting, fitting)}
+    every = (reading, waiting, fitting, profile_lines.cost, profile_lines.lines, profile_lines.tiny)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
@@ -121,7 +109,8 @@ def main():
                     part(lab, env)
         finally:
             lab.close()
-    print("targets: at 100 MB, 5 times faster in 0.20 of the memory; a result within 1 s; a fit 1.10 times as long")
+    print("targets: at 100 MB, 5 times faster in 0.20 of the memory; a result within 1 s; a fit 1.05 times as long")
+    print("         a cell 1.05 times as long, with lines within 5 points; tiny operations within 400 MB and 3 s")
 
 
 if __name__ == "__main__":
