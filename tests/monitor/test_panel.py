@@ -121,12 +121,14 @@ def test_a_panel_that_is_started_outside_a_cell_pauses_too(start):
 
 
 def test_an_idle_kernel_with_a_panel_is_culled(lab):
-    server = Server(lab, "--MappingKernelManager.cull_idle_timeout=6", "--MappingKernelManager.cull_interval=1")
+    # A kernel that is still starting counts as idle, and on a busy machine that takes seconds.
+    server = Server(lab, "--MappingKernelManager.cull_idle_timeout=20", "--MappingKernelManager.cull_interval=1")
     _, client, pid = server.holder("idle.ipynb")
     code = "%load_ext ipygpu\n%config GpuMagics.quiet_after = 2\n%gpuwatch"
     assert client.execute(code, reply=True, timeout=60)["content"]["status"] == "ok"
-    until(lambda: not psutil.pid_exists(pid))
-    assert "Culling" in server.log.read_text()
+    # Jupyter Server never exits if it is stopped while it removes a kernel, so wait for that too.
+    until(lambda: not psutil.pid_exists(pid) and server.request("api/status")[1]["kernels"] == 0)
+    assert "Culling 'idle' kernel" in server.log.read_text()
 
 
 def test_the_history_and_its_figure_mark_the_cells(lab, start):

@@ -6,6 +6,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
 from tests.support import layouts
 
@@ -39,7 +40,7 @@ class Scenario:
 
 class Server:
     def __init__(self, lab, *options, app="jupyter_server", python=sys.executable, port=0, **variables):
-        self.lab, self.log = lab, lab.root / "server.log"
+        self.lab, self.log, self.url = lab, lab.root / "server.log", None
         self._has_front_end = app != "jupyter_server"
         fixed = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--ServerApp.base_url=/user/a/"]
         quiet = [
@@ -67,14 +68,14 @@ class Server:
         except OSError:
             return False
 
-    def request(self, path, method="GET", body=None, token=TOKEN):
+    def request(self, path, method="GET", body=None, token=TOKEN, timeout=None):
         """(status, JSON)."""
         data = json.dumps(body or {}).encode() if method in ("POST", "PATCH") else None
         request = urllib.request.Request(
             self.url + path, data, {"Authorization": f"token {token}"} if token else {}, method=method
         )
         try:
-            with urllib.request.urlopen(request) as response:
+            with urllib.request.urlopen(request, timeout=timeout) as response:
                 return response.status, json.loads(response.read() or "null")
         except urllib.error.HTTPError as error:
             with error:
@@ -113,14 +114,19 @@ class Server:
 
         A server with no front end must exit, which shows that no thread of ours holds it.
         """
-        self.process.terminate()
+        seconds = 15 if self._has_front_end else 60
+        if self.url and self.process.poll() is None:
+            # It can miss a signal that comes while it writes to its log. It may exit without answering this.
+            with suppress(OSError):
+                self.request("api/shutdown", "POST", timeout=seconds)
+        else:
+            self.process.kill()
         try:
-            self.process.wait(15 if self._has_front_end else 60)
+            self.process.wait(seconds)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
-            if not self._has_front_end:
-                raise
+            assert self._has_front_end, f"The server did not exit. Its log ends:\n{self.log.read_text()[-4000:]}"
 
 
 def notebook(cells, kernel):
