@@ -21,6 +21,13 @@ def link_tree(source, target):
     return target
 
 
+def _on_one_core():
+    """Most Windows system calls are a round trip to wineserver, and waking another core takes longer than the call."""
+    cores = sorted(os.sched_getaffinity(0))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    return ["taskset", "--cpu-list", str(cores[worker % len(cores)])]
+
+
 class PC:
     def __init__(self, root, cache, driver):
         self.cache, self.wine = cache, link_tree(cache / "wine", root / "wine")
@@ -39,7 +46,8 @@ class PC:
         self._unix = build.WINE | {"WINEPREFIX": str(self.wine), "HOME": str(root), "PATH": os.environ["PATH"]}
         self._unix["LANG"] = "C.UTF-8"
         self._kernels = []
-        subprocess.run(["wineserver", "--persistent"], env=self._unix, check=True)
+        self.affinity = _on_one_core()
+        subprocess.run([*self.affinity, "wineserver", "--persistent"], env=self._unix, check=True)
         # Its services would hold on to the pipes of the first program.
         subprocess.run(
             ["wine", "cmd", "/c", "exit"],
@@ -121,7 +129,8 @@ class PC:
             "cwd": self.path(cwd or self.work),
         }
         start = Path(__file__).with_name("start.py")
-        return ["wine", self.cache / "conda/python.exe", "-I", "-S", self.path(start), json.dumps(request)]
+        python = [self.cache / "conda/python.exe", "-I", "-S"]
+        return [*self.affinity, "wine", *python, self.path(start), json.dumps(request)]
 
     def run(self, *argv, cwd=None, **changes):
         command = self._command(argv, changes, cwd)

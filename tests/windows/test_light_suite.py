@@ -19,6 +19,7 @@ def test_they_pass(pc):
     ignored = [f"--ignore=tests/{path}" for paths in NOT_PORTABLE_FILES.values() for path in paths]
     # TensorFlow 2.10's protobuf warns about damaged input, which some of the tests give it.
     options = ["-q", "-p", "no:cacheprovider", "--tb=short", "-rfE", "-W", "ignore:Unexpected end-group tag"]
+    pc.affinity = []  # one core would hide the races between threads
     done = pc.run(pc.python, "-m", "pytest", *options, *ignored, cwd=build.ROOT)
     assert done.returncode == 0, done.stdout[-8000:]
     print(done.stdout.splitlines()[-1])
