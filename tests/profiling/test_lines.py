@@ -73,6 +73,16 @@ for _ in range(10):
     assert_lines_agree(kernel)
 
 
+def test_one_long_call_does_not_spoil_the_samples_after_it(kernel):
+    kernel.run("""%%gpuprofile
+sum(range(8_000_000))
+intervals, until = [], time.monotonic() + 0.5
+while time.monotonic() < until:
+    intervals.append(sys.getswitchinterval())
+    sum(range(10_000))""")
+    assert kernel.value("min(intervals[len(intervals) // 2 :]) < sys.getswitchinterval()")
+
+
 def test_a_users_module_may_have_a_standard_ones_name(lab, kernel):
     (lab.work / "wave.py").write_text("import time\ndef read():\n    time.sleep(0.3)\n")
     kernel.run("import os; sys.path.insert(0, os.getcwd()); import wave")
@@ -134,7 +144,10 @@ random.seed(1); expected = random.random(); random.seed(1)""")
     assert kernel.value("profile.summary").endswith("is in `train`, line 6.")
     assert kernel.value(state) == before
     kernel.run("%%gpuprofile\nsys.setswitchinterval(0.25); time.sleep(0.05)")
-    assert kernel.value("sys.getswitchinterval()") == 0.25
+    assert kernel.value("[sys.getswitchinterval(), gc.isenabled()]") == [0.25, False]
+    kernel.run("gc.enable()")
+    kernel.run("%%gpuprofile\ntime.sleep(0.05)")
+    assert kernel.value("gc.isenabled()")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -6,16 +6,14 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import starmap
-from operator import attrgetter
+from itertools import compress, starmap
+from operator import attrgetter, itemgetter, methodcaller
 from types import FrameType
 from typing import Any
 
 from ipygpu.system import gil
-
-_MAY_DEADLOCK = (3, 11) <= sys.version_info < (3, 11, 9)  # if a collection starts inside `_current_frames`
 
 FrameOffset = tuple[FrameType, int]
 """A frame, and the offset of its instruction. Python is slow to turn that into a line."""
@@ -24,30 +22,31 @@ FrameOffset = tuple[FrameType, int]
 class Snapshot:
     """Don't keep one, because its frames hold the user's tensors."""
 
-    def __init__(self, *before: Callable[[], Any]) -> None:
-        """It is taken straight after these calls, which must suit `gil.chain`."""
+    def __init__(self, *before: Callable[[], Any], after: Iterable[Callable[[], Any]] = ()) -> None:
+        """It is taken straight between these calls, which must suit `gil.chain`."""
         self.tops: dict[int, FrameType] = {}
         """Each thread's innermost frame."""
         self._states: dict[FrameType, tuple[FrameType | None, int]] = {}
         frames: list[FrameType] = []
         callers = filter(None, map(attrgetter("f_back"), frames))
         states = zip(frames, map(attrgetter("f_back", "f_lasti"), frames), strict=True)
+        was_collecting: list[bool] = []
         take = gil.chain(
             gil.chain(*before),
             time.perf_counter_ns,
-            gc.isenabled,
-            gc.disable if _MAY_DEADLOCK else gc.isenabled,
+            partial(was_collecting.extend, starmap(gc.isenabled, [()])),
+            gc.disable,  # Python 3.11 deadlocks if a collection starts inside `_current_frames`
             partial(list, map(self.tops.update, starmap(sys._current_frames, [()]))),
             partial(self.tops.pop, threading.get_ident()),
             partial(frames.extend, self.tops.values()),
             partial(frames.extend, callers),  # the list grows while it is read, so this reaches the outermost frames
             partial(self._states.update, states),
+            partial(list, map(methodcaller("__call__"), compress([gc.enable], was_collecting))),
+            gil.chain(*after),
         )
-        self.results: list[Any]
         self.time: int
-        self.results, self.time, was_collecting = take()[:3]
-        if _MAY_DEADLOCK and was_collecting:
-            gc.enable()
+        results_before, self.time, results_after = itemgetter(0, 1, -1)(take())  # the others hold this very frame
+        self.results: list[Any] = results_before + results_after
 
     def stack(self, thread: int) -> Iterator[FrameOffset]:
         """From the innermost frame outwards."""

@@ -8,18 +8,24 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
 
 from ipygpu.profiling.record.snapshot import Snapshot
-from ipygpu.system import cpus
+from ipygpu.system import cpus, gil
 
 _PROMPT_SECONDS = 0.00001
-_PROMPT_SECONDS_ON_ONE_CORE = 0.0002
+_PROMPT_SECONDS_ON_ONE_CORE = 0.00003, 0.0002
+_WAKES_IN_A_SAMPLE = 10
+_SAMPLE_SECONDS = 0.0005
 _CONTENDED_SHARE = 0.3
 _LONG_CALL_SECONDS = 0.03
-_LONG_CALLS_SHARE = 0.1
+_LONG_CALLS_SECONDS, _LONG_CALLS_SHARE = 0.5, 0.1
+"""Both are allowed, so that an early import or garbage collection does not spoil the samples after it."""
+
+_RELEASE_THE_GIL = partial(os.access, "", os.F_OK)
 
 _to_restore: list[float] = []
 """The usual interval, while it is shortened."""
@@ -33,36 +39,54 @@ class SwitchInterval:
     """
 
     def __init__(self) -> None:
-        self._prompt = _PROMPT_SECONDS if cpus.usable() >= 2 else _PROMPT_SECONDS_ON_ONE_CORE
-        if os.name == "nt":  # it would spin in a shorter wait
-            self._prompt = 0.001
+        self._has_one_core = cpus.usable() < 2
         self._positions: dict[int, tuple[int, int] | None] = {}
-        self._contention = self._in_long_calls = 0.0
+        self._contention = self._lateness = self._in_long_calls = 0.0
         self._start = time.perf_counter()
         self._may_shorten = True
 
+    @property
+    def _prompt(self) -> float:
+        if os.name == "nt":  # it would spin in a shorter wait
+            return 0.001
+        if self._has_one_core:  # each time that the waiting sampler wakes, it takes the core from the cell
+            least, most = _PROMPT_SECONDS_ON_ONE_CORE
+            return min(most, max(least, self._lateness / _WAKES_IN_A_SAMPLE))
+        return _PROMPT_SECONDS
+
     def snapshot_after(self, wait: Callable[[], object]) -> Snapshot:
-        """The usual interval is back as the wait ends, or the sampler would lose the GIL many times in each sample."""
+        """The usual interval is back as the wait ends, or the sampler would lose the GIL many times in each sample.
+
+        A thread that has just read the short interval would still take it. The sampler's own wait would then start
+        anew at each short release, until a longer operation got all the missed samples. So the sampler releases the
+        GIL once more, for an instant, which makes that thread read the interval again.
+        """
         usual = sys.getswitchinterval()
         ours = min(usual, self._prompt) if self._may_shorten else usual
         _to_restore.append(usual)
+        waits = [wait, _RELEASE_THE_GIL] if ours < _SAMPLE_SECONDS else [wait]
         read = sys.getswitchinterval
-        snapshot = Snapshot(read, _setter(ours), read, wait, read, _setter(usual))
+        first, *second = (gil.chain(read, _setter(ours), read, call, read, _setter(usual)) for call in waits)
+        snapshot = Snapshot(first, after=second)
         _to_restore.clear()
-        at_first, _, before_wait, _, after_wait, _ = snapshot.results
-        users = at_first if after_wait == before_wait else after_wait
-        if users != usual:  # the user's code has set it meanwhile
-            _setter(users)()
+        for at_first, _, before_wait, _, after_wait, _ in snapshot.results:
+            users = at_first if after_wait == before_wait else after_wait
+            if users != usual:  # the user's code has set it meanwhile
+                _setter(users)()
         return snapshot
 
     def adapt(self, snapshot: Snapshot, lateness: float) -> None:
         """`lateness` is the time for which the sampler had to wait for this snapshot."""
-        positions = {thread: snapshot.position(thread) for thread in snapshot.tops}
+        ours = {thread.ident for thread in threading.enumerate() if thread.name.startswith("ipygpu-")}  # they only poll
+        positions = {thread: snapshot.position(thread) for thread in snapshot.tops.keys() - ours}
         moved = sum(position != self._positions.get(thread) for thread, position in positions.items())
         self._positions = positions
         self._contention += 0.1 * ((moved > 1) - self._contention)
-        self._in_long_calls += lateness if lateness > _LONG_CALL_SECONDS else 0
-        has_long_calls = self._in_long_calls > _LONG_CALLS_SHARE * (time.perf_counter() - self._start)
+        self._lateness += 0.1 * (lateness - self._lateness)
+        if self._may_shorten and lateness > _LONG_CALL_SECONDS:  # otherwise, short calls can keep the sampler out too
+            self._in_long_calls += lateness
+        allowed = _LONG_CALLS_SECONDS + _LONG_CALLS_SHARE * (time.perf_counter() - self._start)
+        has_long_calls = self._in_long_calls > allowed
         self._may_shorten = self._contention <= _CONTENDED_SHARE and not has_long_calls
 
 
