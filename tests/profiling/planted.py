@@ -65,9 +65,9 @@ class Lit(lightning.LightningModule):
         return self.net(batch).sum()
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.01)
-def fit(module, loader):
+def fit(module, *loaders):
     quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
-    lightning.Trainer(max_epochs=1, **quiet).fit(module, loader)
+    lightning.Trainer(max_epochs=1, **quiet).fit(module, *loaders)
 """
 JAX = f"""{COMMON}
 import jax, jax.numpy as jnp
@@ -380,5 +380,30 @@ compiled(weights), layers(weights);""",
         "host",
         "layers",
         "@jax.jit",
+    ),
+}
+
+# (the loaders, the cell, words that the fix must have)
+VALIDATION = {
+    "keras": (
+        """
+dataset = tf.data.Dataset.from_tensors(batch()).repeat(10)
+held_out = tf.data.Dataset.range(80).map(example).batch(4)""",
+        "model.fit(dataset, validation_data=held_out, epochs=2, verbose=0);",
+        "num_parallel_calls",
+    ),
+    "torch": (
+        "loader, held_out = DataLoader([torch.ones(8)] * 120, 4), DataLoader(Rows(80), 4)",
+        "for batch in ipygpu.steps(loader): train(batch)\nfor batch in held_out: net(batch)",
+        "num_workers=",
+    ),
+    "lightning": (
+        """
+loader, held_out = DataLoader([torch.ones(8)] * 120, 4), DataLoader(Rows(80), 4)
+class Validated(Lit):
+    def validation_step(self, batch, index):
+        return self.net(batch).sum()""",
+        "fit(Validated(), loader, held_out)",
+        "evaluates",
     ),
 }

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from ipygpu.system import cpus
-from tests.profiling.planted import CASES, SET_UPS
+from tests.profiling.planted import CASES, SET_UPS, VALIDATION
 from tests.support.lab import codes, faults
 from tests.truth import trainers
 
@@ -100,6 +100,10 @@ def test_keras_over_the_whole_cell(start, subtests, steps_per_execution):
         assert found["summary"].startswith("Only the first epoch is slow")
         assert advice(found) == ("", [])
 
+    with subtests.test("evaluate has no loop to mark"):
+        found = profile(kernel, "model.evaluate(rows.batch(8), verbose=0);")
+        assert (found["bottleneck"], "ipygpu.step" in json.dumps(found["findings"])) == ("input", False)
+
     with subtests.test("the pipeline slows after the capture"):
         kernel.run(f"""
 def later(number):
@@ -142,6 +146,33 @@ batches = Batches()""")
     found = profile(kernel, "model.fit(batches, verbose=0);")
     assert "decode" in [line["function"] for line in found["lines"][:2]], "it is followed into the processes"
     assert advice(found)[1] == []
+
+
+@pytest.mark.follows("input-bound")
+@pytest.mark.parametrize("name", VALIDATION)
+def test_slow_validation_is_mended_in_its_own_loader(start, name):
+    kernel, (loaders, cell, words) = start(name), VALIDATION[name]
+    kernel.run(f"PAUSE = 0.04\n{loaders}")
+    text, commands = advice(profile(kernel, cell, "before"))
+    assert (words in text, "`held_out`" in text) == (True, True), text
+    kernel.run("\n".join(commands))
+    assert advice(profile(kernel, cell))[1] == []
+    assert "faster" in kernel.value("latest.compare(before).summary")
+
+
+def test_short_operations_take_no_time_from_the_python_between_them(start):
+    kernel = start("torch")
+    kernel.run("""
+import json
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        for _ in range(2000):
+            json.loads(json.dumps(list(range(4000))))  # planted
+            yield torch.rand(8)""")
+    lines = profile(kernel, "for batch in DataLoader(Stream(), 32):\n    train(batch)")["lines"]
+    times = {line["source"].split()[0][:4]: line["ms"] for line in lines}
+    assert times["json"] > 5 * times.get("for", 0)
+    assert times["json"] > 0.4 * sum(line["ms"] for line in lines), "it is less exact on a busy machine"
 
 
 def test_workers_that_start_in_each_epoch(start):

@@ -1,6 +1,7 @@
 """Joining a cell's lines with a GPU's events, and judging the whole cell, on constructed captures."""
 
 import json
+import re
 
 import pytest
 
@@ -75,6 +76,33 @@ def test_the_verdict_is_about_the_whole_cell_and_the_released_keys_about_the_cap
     assert (found["cell"]["steps"]["count"], found["cell"]["steps"]["mean_ms"]) == (100, 170)
     assert found["cell"]["breakdown"]["input"] == pytest.approx(140 / 170)
     assert (found["bottleneck"], codes(found)) == ("input", ["input-bound", "steps-not-typical"])
+
+
+def test_a_part_of_a_step_is_never_longer_than_the_step(training):
+    profile = training(fetch=lambda step: 110 if step < 21 else 90, clean=lambda step: 0, gpu=1)
+    step = profile.to_dict()["cell"]["steps"]["mean_ms"]
+    waits = re.findall(r"(?:waits for input|waiting:?) +([\d.]+) ms a step", repr(profile))
+    assert [0.95 * step < float(wait) < step for wait in waits] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("others", "wait", "is_named"),
+    [(["held_out"], 0, True), (["held_out"], 300, False), ([None], 0, False), (["first", "second"], 0, False)],
+    ids=["one named pipeline", "much of the wait is in the steps", "Keras's own pipeline", "two pipelines"],
+)
+def test_a_wait_outside_the_steps_goes_to_a_pipeline_only_if_that_is_clear(tmp_path, others, wait, is_named):
+    serial = {"framework": "tensorflow", "kind": "tf.data", "features": ["map", "map with Python"]}
+    trained_on = [serial | {"variable": "dataset", "steps": 10}]
+    cell = cells.Builder()
+    cell.details = {"trained_on": trained_on, "loaders": trained_on + [serial | {"variable": name} for name in others]}
+    for _ in range(10):
+        start = cell.now
+        cell.run("load", wait)
+        cell.run("launch", 2)
+        cell.end_step(start)
+    cell.run("load", 5000)
+    profile = ipygpu.load_profile(cell.save(tmp_path / "run"))
+    assert (profile.bottleneck, "num_parallel_calls" in repr(profile)) == ("input", is_named)
 
 
 def test_a_line_that_slows_later_does_not_make_the_gpu_look_busier(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import re
 import sys
 import time
 import traceback
@@ -20,11 +21,14 @@ from ipygpu.system.introspection import is_a, peek
 
 MODULE = "torch.utils.data.dataloader"
 _PLAIN, _TRAINER, _LIGHTNING = "DataLoader", "Trainer", "Lightning"
+_LIGHTNING_EVALUATION = "Lightning evaluation"
+_LIGHTNING_LOOP = re.compile(r"(?:lightning\.pytorch|pytorch_lightning)\.loops\..*?([a-z]+)(?:_epoch)?_loop$")
 _ITERABLE, _PERSISTENT, _NOT_FORKED = "iterable", "persistent workers", "not forked"
 _HOW_TO_PASS = {
     _PLAIN: "Pass {} to the DataLoader",
     _TRAINER: "Pass dataloader_{} to TrainingArguments",
     _LIGHTNING: "Pass {} to the DataLoader that you give to fit, or that train_dataloader returns",
+    _LIGHTNING_EVALUATION: "Pass {} to the DataLoader that Lightning evaluates or predicts on",
 }
 
 
@@ -57,8 +61,8 @@ def _owner(loader: object) -> tuple[str, object]:
         module = str(frame.f_globals.get("__name__"))
         if module == "transformers.trainer":
             return _TRAINER, frame.f_locals.get("self")
-        if module.startswith(("lightning.pytorch.", "pytorch_lightning.")):
-            return _LIGHTNING, loader
+        if found := _LIGHTNING_LOOP.match(module):
+            return _LIGHTNING_EVALUATION if found[1] in ("evaluation", "prediction") else _LIGHTNING, loader
     return _PLAIN, loader
 
 

@@ -21,7 +21,7 @@ def compile_bound(capture: AnalysedCapture) -> Iterator[Finding]:
     if capture.bottleneck != "compile":
         return
     split, steps, found = capture.split, capture.analysis.steps, capture.costliest("compile")
-    facts = [Evidence("compiling", evidence.amount(split.parts["compile"], split.steps))]
+    facts = [Evidence("compiling", evidence.amount_of(capture, "compile"))]
     facts += evidence.of_line(found[0]) if found else []
     if repeated := recompiled(capture):
         title, problem = _what_recurs(repeated)

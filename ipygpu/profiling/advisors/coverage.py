@@ -90,7 +90,7 @@ def _mark_the_loop(capture: AnalysedCapture) -> Fix:
 
 
 def _calls_users_code(capture: AnalysedCapture) -> bool:
-    return any(line.place.function != "<module>" for line in capture.lines)
+    return any(line.place.function != "<module>" and line.time and not line.makes_batches for line in capture.lines)
 
 
 def _costliest_loop(capture: AnalysedCapture) -> ast.stmt | None:

@@ -17,6 +17,10 @@ def amount(nanoseconds: float, steps: int) -> str:
     return f"{duration(nanoseconds / steps)} a step" if steps else f"{duration(nanoseconds)} in all"
 
 
+def amount_of(capture: AnalysedCapture, part: str) -> str:
+    return f"{duration(capture.time_of(part))} {'a step' if capture.split.steps else 'in all'}"
+
+
 def name_of(line: Line) -> str:
     """As a sentence names it."""
     if line.place.function != "<module>":

@@ -53,7 +53,7 @@ def _slow_line(capture: AnalysedCapture) -> _Advice | None:
     facts = [*evidence.of_line(line), Evidence("its time", evidence.amount(line.judged, steps))]
     if capture.framework is None:
         return "info", "One line takes much of the time.", facts, NO_ADVICE
-    text = f"Make {evidence.name_of(line)} cheaper" + (", or run it less often than in every step." if steps else ".")
+    text = f"Make {evidence.name_of(line)} cheaper" + (", or run it less often." if steps else ".")
     if line.place.is_generator:
         text += " If it makes the batches, loop over them with ipygpu.steps(), and its time will count as input."
     return "warning", "One line of Python takes much of the time.", facts, Fix(text)

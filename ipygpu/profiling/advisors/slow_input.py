@@ -24,12 +24,10 @@ _WORKING_SHARE = 0.5
 def input_bound(capture: AnalysedCapture) -> Iterator[Finding]:
     if capture.bottleneck != "input":
         return
-    split, cell, found = capture.split, capture.cell, capture.costliest("input")
+    cell, found = capture.cell, capture.costliest("input")
     line = found[0] if found else None
     is_estimate = cell and cell.is_input_estimated and not capture.is_typical
-    facts = [
-        Evidence("waiting", evidence.amount(split.parts["input"], split.steps) + (", estimated" if is_estimate else ""))
-    ]
+    facts = [Evidence("waiting", evidence.amount_of(capture, "input") + (", estimated" if is_estimate else ""))]
     facts += evidence.of_line(line) if line else []
     if _is_only_overhead(capture, line):
         title = "There is so little work for each batch that fetching it is a large part of the time."

@@ -25,6 +25,7 @@ _TOO_SHORT_TO_SAMPLE_NS = 50_000_000
 _MOST_STEPS = 0.8
 _UNEVEN_BATCHES = 0.15
 _LOADERS_SHARE = 0.3
+_VALIDATION_SHARE = 0.75
 _NOTABLE_SHARE = 0.25
 
 
@@ -97,6 +98,12 @@ class AnalysedCapture:
         """The time that the verdict is about."""
         return self.analysis.split if self.is_typical or self.cell is None else self.cell.split
 
+    def time_of(self, part: str) -> float:
+        """For one step, or in all. The profiler slows the steps that it captures, so their length is the cell's."""
+        if self.cell and self.cell.mean_step and self.split.steps:
+            return self.split.share(part) * self.cell.mean_step
+        return self.split.each(part)
+
     @property
     def bottleneck(self) -> Bottleneck:
         return self.split.bottleneck(has_gpu=bool(self.analysis.devices), misses_gpu=self.misses_gpu)
@@ -127,13 +134,17 @@ class AnalysedCapture:
         if self.cell is None:
             return None
         details, waited = self.cell.cell.details, self.cell.split.parts["input"]
-        is_for_training = self.cell.split.steps or self.cell.outside_input < waited / 2
-        if details.trained_on:
-            return self._trained_on if is_for_training else None
-        slowest = max(details.loaders, key=lambda loader: loader.waited_ns, default=None)
+        if details.trained_on and (self.cell.split.steps or self.cell.outside_input < waited / 2):
+            return self._trained_on
+        others = [loader for loader in details.loaders if loader not in details.trained_on]
+        slowest = max(others, key=lambda loader: loader.waited_ns, default=None)
         if slowest and slowest.waited_ns:
             return slowest if slowest.waited_ns > _LOADERS_SHARE * waited else None
-        return slowest if len(details.loaders) == 1 else None
+        if slowest is None or len(others) > 1:
+            return None
+        # A front end makes loaders of its own, and it may take a training batch before the first step.
+        is_for_validation = slowest.variable and self.cell.outside_input > _VALIDATION_SHARE * waited
+        return slowest if is_for_validation or not details.trained_on else None
 
     @property
     def _trained_on(self) -> Loader | None:

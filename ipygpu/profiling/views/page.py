@@ -11,6 +11,7 @@ from ipygpu.display.words import duration, percent
 from ipygpu.findings import Finding, verdict_of
 from ipygpu.profiling import advisors
 from ipygpu.profiling.analysis.breakdown import Op
+from ipygpu.profiling.advisors.evidence import amount_of
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.comparison import Change
 from ipygpu.profiling.traces.model import short_name
@@ -64,13 +65,10 @@ def build_page(capture: AnalysedCapture, since_last_run: Change | None) -> Page:
 
 def _shares(capture: AnalysedCapture) -> Iterator[Share]:
     split = capture.split
-    unit = "a step" if split.steps else "in all"
     parts = [part for part in PARTS if split.parts[part]]
     for part in parts if capture.has_trace or len(parts) > 1 else ():
         label, colour = PARTS[part]
-        yield Share(
-            f"{label} {duration(split.each(part))} {unit} ({percent(split.share(part))})", split.share(part), colour
-        )
+        yield Share(f"{label} {amount_of(capture, part)} ({percent(split.share(part))})", split.share(part), colour)
 
 
 def _headline(capture: AnalysedCapture, findings: Sequence[Finding]) -> Mark:
