@@ -71,5 +71,5 @@ def works_without_the_gil(thread: int) -> bool:
         return False
     sleep = partial(ctypes.PyDLL(None).usleep, _MOMENT_MICROSECONDS)
     read_clock = partial(time.clock_gettime_ns, time.pthread_getcpuclockid(thread))
-    _, before, _, after = gil.chain(sleep, read_clock, sleep, read_clock)()
+    _, before, _, after = gil.with_waiters_asleep(sleep, read_clock, sleep, read_clock)
     return bool(after - before > _MOMENT_MICROSECONDS * 1000)

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import starmap
 from operator import methodcaller
 from typing import Any
+
+ROUNDING = 1e-9
+"""Add it to a switch interval, which Python rounds down to microseconds."""
+_DEFAULT_INTERVAL = 0.005
 
 
 def chain(*calls: Callable[[], Any]) -> Callable[[], list[Any]]:
@@ -15,3 +21,11 @@ def chain(*calls: Callable[[], Any]) -> Callable[[], list[Any]]:
     function, a `partial` of one, or another chain.
     """
     return partial(list, map(methodcaller("__call__"), calls))
+
+
+def with_waiters_asleep(*calls: Callable[[], Any]) -> list[Any]:
+    """Make a chain of calls under the default switch interval. With a short one, a waiting thread keeps waking."""
+    before: list[float] = []
+    save = partial(before.extend, starmap(sys.getswitchinterval, [()]))
+    restore = partial(list, map(sys.setswitchinterval, map(ROUNDING.__add__, before)))
+    return chain(save, partial(sys.setswitchinterval, _DEFAULT_INTERVAL), *calls, restore)()[2:-1]

@@ -160,6 +160,23 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert kernel.value("in_child") == kernel.value("sys.getswitchinterval()")
 
 
+def test_waiting_for_the_gil_is_not_taken_for_a_long_operation(kernel):
+    """The bound on memory would then put the profiler's growth down to the user's tensors."""
+    kernel.run("""
+from ipygpu.system import cpus
+sys.setswitchinterval(0.0000101)
+main, answers = threading.get_ident(), []
+def ask():
+    for _ in range(200):
+        time.sleep(0.001)
+        answers.append(cpus.works_without_the_gil(main))
+asking = threading.Thread(target=ask)
+asking.start()
+while asking.is_alive(): pass""")
+    assert kernel.value("sum(answers)") < 60
+    assert kernel.value("sys.getswitchinterval()") == pytest.approx(0.00001)
+
+
 def test_very_many_steps_take_little_memory_and_all_count():
     steps = StepTimes()
     for _ in range(200_000):

@@ -91,7 +91,7 @@ class SwitchInterval:
 
 
 def _setter(seconds: float) -> Callable[[], None]:
-    return partial(sys.setswitchinterval, seconds + 1e-9)  # it is rounded down to microseconds
+    return partial(sys.setswitchinterval, seconds + gil.ROUNDING)
 
 
 def _restore_in_child() -> None:
