@@ -42,7 +42,7 @@ class SwitchInterval:
         self._has_one_core = cpus.usable() < 2
         self._positions: dict[int, tuple[int, int] | None] = {}
         self._contention = self._lateness = self._in_long_calls = 0.0
-        self._start = time.perf_counter()
+        self._start, self._cpu_time = time.perf_counter(), time.process_time()
         self._may_shorten = True
 
     @property
@@ -83,7 +83,9 @@ class SwitchInterval:
         self._positions = positions
         self._contention += 0.1 * ((moved > 1) - self._contention)
         self._lateness += 0.1 * (lateness - self._lateness)
-        if self._may_shorten and lateness > _LONG_CALL_SECONDS:  # otherwise, short calls can keep the sampler out too
+        before, self._cpu_time = self._cpu_time, time.process_time()
+        # A sample is also late on a busy machine, and when many short calls keep a patient sampler out.
+        if self._may_shorten and min(lateness, self._cpu_time - before) > _LONG_CALL_SECONDS:
             self._in_long_calls += lateness
         allowed = _LONG_CALLS_SECONDS + _LONG_CALLS_SHARE * (time.perf_counter() - self._start)
         has_long_calls = self._in_long_calls > allowed
