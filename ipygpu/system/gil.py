@@ -27,5 +27,5 @@ def with_waiters_asleep(*calls: Callable[[], Any]) -> list[Any]:
     """Make a chain of calls under the default switch interval. With a short one, a waiting thread keeps waking."""
     before: list[float] = []
     save = partial(before.extend, starmap(sys.getswitchinterval, [()]))
-    restore = partial(list, map(sys.setswitchinterval, map(ROUNDING.__add__, before)))
+    restore: Callable[[], object] = partial(list, map(sys.setswitchinterval, map(ROUNDING.__add__, before)))
     return chain(save, partial(sys.setswitchinterval, _DEFAULT_INTERVAL), *calls, restore)()[2:-1]

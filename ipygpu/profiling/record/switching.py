@@ -25,7 +25,7 @@ _LONG_CALL_SECONDS = 0.03
 _LONG_CALLS_SECONDS, _LONG_CALLS_SHARE = 0.5, 0.1
 """Both are allowed, so that an early import or garbage collection does not spoil the samples after it."""
 
-_RELEASE_THE_GIL = partial(os.access, "", os.F_OK)
+_RELEASE_THE_GIL: Callable[[], object] = partial(os.access, "", os.F_OK)
 
 _to_restore: list[float] = []
 """The usual interval, while it is shortened."""

@@ -10,8 +10,8 @@ from ipygpu.display.page import Mark, Page, Share, Table
 from ipygpu.display.words import duration, percent
 from ipygpu.findings import Finding, verdict_of
 from ipygpu.profiling import advisors
-from ipygpu.profiling.analysis.breakdown import Op
 from ipygpu.profiling.advisors.evidence import amount_of
+from ipygpu.profiling.analysis.breakdown import Op
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.comparison import Change
 from ipygpu.profiling.traces.model import short_name
