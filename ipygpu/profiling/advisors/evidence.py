@@ -18,7 +18,7 @@ def amount(nanoseconds: float, steps: int) -> str:
 
 
 def amount_of(capture: AnalysedCapture, part: str) -> str:
-    return f"{duration(capture.time_of(part))} {'a step' if capture.split.steps else 'in all'}"
+    return amount(capture.time_of(part), capture.split.steps)
 
 
 def name_of(line: Line) -> str:

@@ -99,10 +99,10 @@ class AnalysedCapture:
         return self.analysis.split if self.is_typical or self.cell is None else self.cell.split
 
     def time_of(self, part: str) -> float:
-        """For one step, or in all. The profiler slows the steps that it captures, so their length is the cell's."""
+        """In all of `split`. The profiler slows the steps that it captures, so each counts as the cell's mean step."""
         if self.cell and self.cell.mean_step and self.split.steps:
-            return self.split.share(part) * self.cell.mean_step
-        return self.split.each(part)
+            return self.split.share(part) * self.cell.mean_step * self.split.steps
+        return self.split.parts[part]
 
     @property
     def bottleneck(self) -> Bottleneck:

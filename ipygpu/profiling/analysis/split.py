@@ -24,10 +24,6 @@ class Split:
     def share(self, *parts: str) -> float:
         return sum(self.parts[part] for part in parts) / max(1, self.total)
 
-    def each(self, part: str) -> float:
-        """For one step or, with no steps, in all."""
-        return self.parts[part] / max(1, self.steps)
-
     @property
     def cpu_computes(self) -> bool:
         """Whether the CPU spends more time in the framework's operations than between them."""
