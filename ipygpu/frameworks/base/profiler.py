@@ -29,6 +29,7 @@ EndStep = Callable[[bool], None]
 class TraceFormat(Enum):
     XPLANE = auto()
     KINETO = auto()
+    NSIGHT = auto()
     NONE = auto()  # no framework's profiler ran
 
 

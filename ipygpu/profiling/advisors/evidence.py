@@ -8,7 +8,8 @@ from ipygpu.findings import Evidence
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.lines import Line
 from ipygpu.profiling.analysis.whole_cell import CellAnalysis
-from ipygpu.profiling.traces.model import Kind, short_name
+from ipygpu.profiling.traces.model import Kind
+from ipygpu.profiling.traces.names import short_name
 
 _WORKING_SHARE = 0.1
 

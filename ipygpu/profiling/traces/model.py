@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from ipygpu.display import words
 from ipygpu.frameworks.base.profiler import CLOCK_MARK, TraceFormat
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array, Spans
@@ -20,13 +19,6 @@ Progress = Callable[[float], None]
 LATEST_NS = 10**16
 """Over three months. A capture that claims to be longer is damaged."""
 _YEAR_2015_NS, _YEAR_2100_NS = 1.42e18, 4.1e18
-
-
-def short_name(name: str) -> str:
-    """Kernels' names run to thousands of characters, mostly of template arguments."""
-    name = re.sub(r"^void |\(anonymous namespace\)::", "", name[:400])
-    name = re.sub(r"^(\w+):\1$", r"\1", name)  # XPlane's "name:type", where they are the same
-    return words.shortened(name, 72)
 
 
 class Kind(IntEnum):
@@ -39,7 +31,18 @@ class Kind(IntEnum):
     COMPILE = 6
     LAUNCH = 7  # a call into CUDA
     WAIT = 8
-    OTHER = 9  # the framework's own bookkeeping, and the user's annotations
+    OTHER = 9  # the framework's own bookkeeping
+    COLLECTIVE = 10  # communication between ranks: a kernel or, as with gloo, a thread's work
+    STARTUP = 11  # the profiler itself says that CUDA is loading something
+    ANNOTATION = 12  # a named range of the user's code
+
+
+class Function(NamedTuple):
+    """A Python function, as a profiler names it."""
+
+    file: str
+    line: int
+    name: str
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Lane:
     """Indexes into `Trace.ops`."""
     links: Array | None = None
     """CUDA's correlation ids, which pair a launch with its kernel. Other events have 0."""
+    thread: int = 0
+    """It pairs a thread's lane with that of its Python calls."""
 
     @functools.cached_property
     def pieces(self) -> tuple[Array, Array, Array]:
@@ -86,6 +91,18 @@ class Trace:
     """What to add to a reading of `time.perf_counter_ns` to get the trace's time."""
     began: float | None = None
     """In seconds since 1970, where the file tells."""
+    python: list[Lane] = field(default_factory=list)
+    """Each thread's Python calls. Their `ops` are indexes into `functions`."""
+    functions: dict[Function, int] = field(default_factory=dict)
+    capabilities: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The compute capability of those in `gpus` that are NVIDIA's."""
+    rank: int | None = None
+    world_size: int | None = None
+    untimed_on_device: int = 0
+    untimed_on_host: int = 0
+    """Events that were left out, because their times are impossible."""
+    counted_kernels: int = 0
+    """Kernels for which CUPTI read hardware counters, and no times."""
 
     def note_clock(self, name: str, start: int) -> None:
         """The clock was read just before its mark began, so the smallest difference is the truest."""
@@ -101,6 +118,9 @@ class Trace:
 
     def op(self, name: str, kind: Kind) -> int:
         return self.ops.setdefault((name, kind), len(self.ops))
+
+    def function(self, function: Function) -> int:
+        return self.functions.setdefault(function, len(self.functions))
 
     def note_peak(self, allocator: str, size: int) -> None:
         self.peaks[allocator] = max(size, self.peaks.get(allocator, 0))

@@ -11,7 +11,7 @@ from ipygpu.display.page import Mark, Page, Table
 from ipygpu.display.words import duration
 from ipygpu.profiling.advisors.evidence import name_of
 from ipygpu.profiling.analysis.comparison import Change, Obstacle, Run
-from ipygpu.profiling.traces.model import short_name
+from ipygpu.profiling.traces.names import short_name
 from ipygpu.profiling.views.formats import milliseconds, when, where
 
 K = TypeVar("K")

@@ -14,7 +14,7 @@ from ipygpu.profiling.advisors.evidence import amount_of
 from ipygpu.profiling.analysis.breakdown import Op
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.comparison import Change
-from ipygpu.profiling.traces.model import short_name
+from ipygpu.profiling.traces.names import short_name
 from ipygpu.profiling.views import comparison, listing
 from ipygpu.profiling.views.formats import when, where
 from ipygpu.profiling.views.parts import PARTS
@@ -65,7 +65,7 @@ def build_page(capture: AnalysedCapture, since_last_run: Change | None) -> Page:
 
 def _shares(capture: AnalysedCapture) -> Iterator[Share]:
     split = capture.split
-    parts = [part for part in PARTS if split.parts[part]]
+    parts = [part for part in PARTS if split.parts.get(part)]
     for part in parts if capture.has_trace or len(parts) > 1 else ():
         label, colour = PARTS[part]
         yield Share(f"{label} {amount_of(capture, part)} ({percent(split.share(part))})", split.share(part), colour)

@@ -17,7 +17,8 @@ from ipygpu.display.page import printable
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array
-from ipygpu.profiling.traces.model import Kind, Lane, short_name
+from ipygpu.profiling.traces.model import Kind, Lane
+from ipygpu.profiling.traces.names import short_name
 from ipygpu.profiling.views.parts import PARTS
 
 _MOST_BARS = 6000
@@ -37,6 +38,9 @@ _LEGEND = {
     Kind.COMPILE: PARTS["compile"],
     Kind.WAIT: ("waits", "rgba(128,128,128,0.3)"),
     Kind.OTHER: PARTS["other"],
+    Kind.ANNOTATION: PARTS["other"],
+    Kind.COLLECTIVE: PARTS["communication"],
+    Kind.STARTUP: PARTS["startup"],
 }
 
 
