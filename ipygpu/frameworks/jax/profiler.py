@@ -50,6 +50,9 @@ class JaxProfiler(Profiler):
         return compiles.hook(marks)
 
     def recognise(self, trace_format: TraceFormat, names: Collection[str]) -> Match:
+        if trace_format is TraceFormat.NSIGHT:  # XLA's ranges name the module, and JAX names that after jit
+            is_jitted = any("hlo_module=jit_" in name or "hlo_module=pjit_" in name for name in names)
+            return Match.CERTAIN if is_jitted else Match.NO
         is_named = "jax_version" in names or any(map(self.is_call, names))
         return Match.CERTAIN if trace_format is TraceFormat.XPLANE and is_named else Match.NO
 

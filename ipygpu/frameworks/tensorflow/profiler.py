@@ -105,6 +105,8 @@ class TensorFlowProfiler(Profiler):
         # Never certain, because tf.data may be feeding another framework.
         if trace_format is TraceFormat.XPLANE and any(name.startswith(_OWN_EVENTS) for name in names):
             return Match.LIKELY
+        if trace_format is TraceFormat.NSIGHT and any("tensorflow::" in name for name in names):  # its kernels
+            return Match.LIKELY
         return Match.NO
 
     def fetches_out_of_sight(self, names: Collection[str]) -> bool:

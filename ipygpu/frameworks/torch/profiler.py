@@ -82,6 +82,8 @@ class TorchProfiler(Profiler):
         return loaders.describe(batches, marks)
 
     def recognise(self, trace_format: TraceFormat, names: Collection[str]) -> Match:
+        if trace_format is TraceFormat.NSIGHT:
+            return Match.LIKELY if any("aten::" in name or "at::native::" in name for name in names) else Match.NO
         return Match.LIKELY if trace_format is TraceFormat.KINETO else Match.NO
 
     def loads_input_itself(self, op_name: str) -> bool:

@@ -29,6 +29,11 @@ def show(capture: AnalysedCapture, height: int) -> None:
         how = "Download this file, and open it at https://ui.perfetto.dev, which reads it within your browser:"
         shown.show(Page(headline, code=(Code(how, (str(capture.path),)),)))
         return
+    if capture.trace.format is TraceFormat.NSIGHT:
+        headline = Mark("info", "TensorBoard can't read this export. Open its .nsys-rep in Nsight Systems.")
+        how = "Nsight Systems opens the report that the export was made from, which usually has the same name:"
+        shown.show(Page(headline, code=(Code(how, (str(capture.path.with_suffix(".nsys-rep")),)),)))
+        return
     in_cell, on_colab = isinstance(shown, screen.Notebook), "google.colab" in sys.modules
     route = address.route() if in_cell and not on_colab else address.DIRECT
     shown.progress(Page(Mark("pending", "Starting TensorBoard.")))
