@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 import os
 import platform
 import re
@@ -11,9 +12,10 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from ipygpu.frameworks.base.profiler import UNFINISHED_MARK, AlreadyRunningError, EndStep, Recorder, Undo
 
@@ -23,6 +25,7 @@ _HOLDS_THREAD_STATE = re.compile(
     r"torch\.(autograd\.(?!grad_mode)|autograd$|_dynamo|_inductor|_functorch|_ops|jit|optim)"
 )
 _MOST_FRAMES_BETWEEN_STEPS = 12
+_SETS_THE_GROUP = "_update_default_pg"
 
 
 def _is_reentered(frame: FrameType) -> bool:
@@ -33,6 +36,26 @@ def _is_reentered(frame: FrameType) -> bool:
             return caller is not None
         caller = caller.f_back
     return False
+
+
+class _RankWatch:
+    """PyTorch notes the rank only as its profiler starts. The code may create its group later, and destroy it too."""
+
+    def __init__(self) -> None:
+        self.info: dict[str, int] | None = None
+        self._names: dict[str, Any] = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "__dict__", {})
+        self._original: Any = self._names.get(_SETS_THE_GROUP)
+        if self._original:
+            self._names[_SETS_THE_GROUP] = self._update
+
+    def _update(self, group: Any) -> None:
+        self._original(group)
+        with suppress(AttributeError, RuntimeError):  # destroying it sets None
+            self.info = {"rank": group.rank(), "world_size": group.size()}
+
+    def close(self) -> None:
+        if self._names.get(_SETS_THE_GROUP) == self._update:
+            self._names[_SETS_THE_GROUP] = self._original
 
 
 class TorchRecorder(Recorder):
@@ -46,11 +69,15 @@ class TorchRecorder(Recorder):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*clears events at the end of each cycle")
             self._profiler.start()
+        self._rank = _RankWatch()
 
     def stop(self) -> None:
+        self._rank.close()
         if not torch.autograd._profiler_enabled():  # stopping it now would crash the process
             raise RuntimeError("another profiler, started by the code itself, took its place.")
         try:
+            if self._rank.info:
+                self._profiler.add_metadata_json("distributedInfo", json.dumps(self._rank.info))
             self._profiler.stop()
             self._folder.mkdir(parents=True)
             self._file = self._folder / f"{platform.node() or 'host'}.pt.trace.json"
@@ -76,7 +103,11 @@ class TorchRecorder(Recorder):
         return all(b"[memory]" in text or (is_between_steps and b"enumerate(" in text) for text in beginnings)
 
     def pending_work(self) -> Callable[[], object] | None:
-        return torch.cuda.synchronize if self.uses_gpu() else None
+        if not self.uses_gpu():
+            return None
+        # Waiting for a GPU that has no context would make one there, which takes hundreds of megabytes.
+        used = list(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+        return lambda: [torch.cuda.synchronize(device) for device in used]
 
     def begin_step(self, number: int) -> EndStep:
         annotation = self.annotate(f"ProfilerStep#{number}")

@@ -24,7 +24,7 @@ from ipygpu.profiling.record.marks import CaptureMarks
 from ipygpu.profiling.record.recording import Bounds, Recording
 from ipygpu.profiling.record.whole_cell import Target, WholeCell
 from ipygpu.profiling.result import OnProgress, Profile
-from ipygpu.profiling.traces import cell, files
+from ipygpu.profiling.traces import cell, runs
 from ipygpu.system import interrupts, memory
 
 
@@ -213,7 +213,7 @@ class Capture:
             if recording.failure:
                 raise recording.failure
             assert recording.notes
-            path = files.find(folder)
+            path = runs.find(folder).members[0].path
             recording.notes.save(path)
         self._cell.save(path)
         return path

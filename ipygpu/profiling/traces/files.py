@@ -1,68 +1,67 @@
-"""Finding a capture on disk, and reading it with no framework installed."""
+"""Reading a capture, with no framework installed."""
 
 from __future__ import annotations
 
-import gzip
+import io
 import os
-import re
 import stat
 import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 from ipygpu.display import words
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.profiler import Match
 from ipygpu.profiling import profilers
-from ipygpu.profiling.traces import cell
+from ipygpu.profiling.traces import heads, mistaken, runs, unpacking
 from ipygpu.profiling.traces.model import Progress, Trace
-from ipygpu.system.files import list_folder
 
-_MOST_BYTES = 2**30
-_CHUNK_BYTES = 2**24
-_GZIP = b"\x1f\x8b"
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
-_SUFFIXES = (".xplane.pb", ".pt.trace.json", ".pt.trace.json.gz")
-_DEEPEST = 6
+_KEPT_UNMEASURED = 2**28
+_LIMIT = f"the limit of {words.size(unpacking.MOST_BYTES)}. Take a shorter capture, with --steps or --seconds"
 
 
 def find(path: str | os.PathLike[str]) -> Path:
-    """The file itself, or the newest capture under a folder."""
-    found = Path(os.path.expanduser(path)).absolute()
-    if not os.path.isdir(found):
-        # XLA writes a shortened copy for trace viewers beside the capture.
-        whole = found.with_name(re.sub(r"\.trace\.json\.gz$", ".xplane.pb", found.name))
-        if found.name == cell.FILE and any(name.endswith(_SUFFIXES) for name in list_folder(str(found.parent))):
-            return find(found.parent)
-        return whole if os.path.isfile(found) and os.path.isfile(whole) else found
-    files = []
-    for folder, folders, names in os.walk(found):
-        is_deepest = len(Path(folder).parts) - len(found.parts) >= _DEEPEST
-        folders[:] = [] if is_deepest else [name for name in folders if not name.startswith(".")]
-        captures = [name for name in names if name.endswith(_SUFFIXES)]
-        files += [Path(folder, name) for name in captures or names if captures or name == cell.FILE]
-    newest = max(filter(os.path.isfile, files), key=lambda file: (file.stat().st_mtime_ns, file), default=None)
-    if newest is None:
-        raise IpygpuError(f"{found} holds no .xplane.pb or .pt.trace.json file. Give the path of the capture's file.")
-    return newest
+    return runs.find(path).members[0].path
 
 
 def read(path: Path, progress: Progress = lambda share: None) -> Trace:
-    from ipygpu.profiling.traces import kineto, xplane
-
     try:
-        # In a list, so that a reader can free the bytes as soon as it has parsed them.
-        content = [_content(path)]
-        trace = kineto.read(content, progress) if _JSON.match(content[0]) else xplane.read(content, progress)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+        trace = _read(path, progress)
+    except (EOFError, zlib.error):
         raise IpygpuError(f"{path} can't be unpacked: it is cut short or damaged.") from None
     except OSError as error:
-        raise IpygpuError(f"{path} can't be read: {error.strerror}.") from None
+        link = mistaken.identify_link(path)
+        raise IpygpuError(f"{path} {link.reason}." if link else f"{path} can't be read: {error.strerror}.") from None
     except MemoryError:
         raise IpygpuError(f"There is too little memory to read {path}.") from None
     except ValueError as error:
         raise IpygpuError(f"{path} {error}.") from None
     trace.framework = _recognise_framework(trace)
     return trace
+
+
+def _read(path: Path, progress: Progress) -> Trace:
+    from ipygpu.profiling.traces import kineto, xplane
+
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise ValueError("is not a regular file")
+    with path.open("rb") as file:
+        start = unpacking.head(file, heads.FIRST_BYTES)
+        encoding = unpacking.encoding(start)
+        start = unpacking.as_utf8(start, encoding)
+        if start.startswith(heads.SQLITE):
+            from ipygpu.profiling.traces import nsight
+
+            if unpacking.is_packed(file):
+                raise ValueError("is a database that was packed with gzip. Unpack it, then open the .sqlite file")
+            return nsight.read(path, progress)
+        if not heads.format_of(file, start) and (other := mistaken.identify(path, start)):
+            raise ValueError(other.reason)
+        # In a list, so that a reader can free the bytes as soon as it has parsed them.
+        content = [unpacking.as_utf8(_content(file), encoding)]
+    if not content[0] or content[0].isspace():
+        raise ValueError("is empty")
+    return kineto.read(content, progress) if heads.JSON.match(content[0]) else xplane.read(content, progress)
 
 
 def _recognise_framework(trace: Trace) -> str | None:
@@ -74,27 +73,26 @@ def _recognise_framework(trace: Trace) -> str | None:
     return best_name
 
 
-def _content(path: Path) -> bytes:
-    details = path.stat()
-    if not stat.S_ISREG(details.st_mode):
-        raise ValueError("is not a regular file")
-    limit = f"the limit of {words.size(_MOST_BYTES)}. Take a shorter capture, with --steps or --seconds"
-    if details.st_size > _MOST_BYTES:
-        raise ValueError(f"has {words.size(details.st_size)}, which is past {limit}")
-    with path.open("rb") as file:
-        is_packed = file.read(2) == _GZIP
+def _content(file: BinaryIO) -> bytes:
+    size = file.seek(0, os.SEEK_END)
+    if size > unpacking.MOST_BYTES:
+        raise ValueError(f"has {words.size(size)}, which is past {_LIMIT}")
+    if not unpacking.is_packed(file):
         file.seek(0)
-        if is_packed:
-            # Measured first and kept later, so that a file that unpacks too far never takes the memory.
-            with gzip.open(file) as unpacked:
-                while unpacked.read(_CHUNK_BYTES):
-                    if unpacked.tell() > _MOST_BYTES:
-                        raise ValueError(f"unpacks past {limit}")
-                size = unpacked.tell()
-                unpacked.seek(0)
-                content = unpacked.read(size)
+        return file.read(size)
+    # Only a very large file is unpacked twice. It is measured first, so that one past the limit takes little memory.
+    content = _unpack(file, _KEPT_UNMEASURED)
+    return content if content is not None else _unpack(file, unpacking.MOST_BYTES) or b""
+
+
+def _unpack(file: BinaryIO, most_kept: int) -> bytes | None:
+    kept, size = io.BytesIO(), 0  # it grows in place, where joining the chunks would take twice the memory
+    for chunk in unpacking.chunks(file):
+        size += len(chunk)
+        if size > unpacking.MOST_BYTES:
+            raise ValueError(f"unpacks past {_LIMIT}")
+        if size <= most_kept:
+            kept.write(chunk)
         else:
-            content = file.read()
-    if not content or content.isspace():
-        raise ValueError("is empty")
-    return content
+            kept.close()
+    return None if kept.closed else kept.getvalue()
