@@ -16,7 +16,8 @@ _SAMPLES = 10_000
 def leave_out(trace: Trace) -> None:
     """Those that end before they begin, lie months from the rest, or have CUPTI's 0 in place of a time."""
     lanes = [*trace.lanes, *trace.python]
-    middle = _middle(lanes)
+    steps = np.array(trace.steps, np.int64).reshape(-1, 2)
+    middle = _middle([steps[:, 0], *(lane.starts for lane in lanes)])
 
     def is_near(starts: Array, ends: Array) -> Array:
         near: Array = (ends >= starts) & (starts > middle - LATEST_NS / 2) & (ends < middle + LATEST_NS / 2)
@@ -45,9 +46,8 @@ def leave_out(trace: Trace) -> None:
             if count < len(keep):
                 kept.append(only(lane, keep) if count else lane)
         group[:] = kept
-    if trace.steps and lanes:
-        steps = np.array(trace.steps, np.int64)
-        trace.steps = [(start, end) for start, end in steps[is_possible(*steps.T)].tolist()]
+    trace.steps = [(start, end) for start, end in steps[is_possible(*steps.T)].tolist()]
+    trace.untimed_on_host += len(steps) - len(trace.steps)
 
 
 def only(lane: Lane, keep: Array) -> Lane:
@@ -55,8 +55,8 @@ def only(lane: Lane, keep: Array) -> Lane:
     return replace(lane, starts=lane.starts[keep], ends=lane.ends[keep], ops=lane.ops[keep], links=links)
 
 
-def _middle(lanes: list[Lane]) -> int:
-    stride = 1 + sum(len(lane.starts) for lane in lanes) // _SAMPLES
-    starts = np.concatenate([np.zeros(0, np.int64), *(lane.starts[::stride] for lane in lanes)])
+def _middle(times: list[Array]) -> int:
+    stride = 1 + sum(map(len, times)) // _SAMPLES
+    starts = np.concatenate([some[::stride] for some in times])
     starts = np.sort(starts[starts != 0])
     return int(starts[(len(starts) - 1) // 2]) if len(starts) else 0
