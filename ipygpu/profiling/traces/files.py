@@ -13,15 +13,11 @@ from ipygpu.display import words
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.profiler import Match
 from ipygpu.profiling import profilers
-from ipygpu.profiling.traces import heads, mistaken, runs, unpacking
+from ipygpu.profiling.traces import heads, mistaken, unpacking
 from ipygpu.profiling.traces.model import Progress, Trace
 
 _KEPT_UNMEASURED = 2**28
 _LIMIT = f"the limit of {words.size(unpacking.MOST_BYTES)}. Take a shorter capture, with --steps or --seconds"
-
-
-def find(path: str | os.PathLike[str]) -> Path:
-    return runs.find(path).members[0].path
 
 
 def read(path: Path, progress: Progress = lambda share: None) -> Trace:

@@ -31,7 +31,7 @@ _KINETO_EVENT = re.compile(
 _TIME = re.compile(rb'"ts"\s*:\s*([1-9]\d{0,18}(?:\.\d+)?(?:[eE]\+?\d\d?)?)\s*[,}]')
 _STEP = re.compile(rb'"ProfilerStep#(\d{1,18})"')
 _HOST = re.compile(rb'"host_name"\s*:\s*"([^"]+)"')
-_HOST_IN_NAME = re.compile(r"(.+)_\d+\.\d{13,}\.pt\.trace\.json")  # as tensorboard_trace_handler names a file
+_HOST_IN_NAME = re.compile(r"(.+)_(\d+)\.\d{13,}\.pt\.trace\.json")  # as tensorboard_trace_handler names a file
 
 
 class Format(Enum):
@@ -78,8 +78,6 @@ class KinetoHead:
             first = _TIME.search(head := _text(file, _LONGEST_HEAD))
         self.first = float(first[1]) / 1e6 if first else None
         """The time of the event that is listed first, which is seldom the earliest."""
-        host, named = _HOST.search(head), _HOST_IN_NAME.match(path.name)
-        self.host = host[1].decode(errors="replace") if host else named[1] if named else None
         self.is_slow_to_finish = unpacking.is_packed(file) and file.seek(0, os.SEEK_END) > _QUICK_TO_UNPACK
         self._encoding = unpacking.encoding(unpacking.head(file, FIRST_BYTES))
         self._last: float | None = None
@@ -87,6 +85,11 @@ class KinetoHead:
         self._take_fields(head)
         if self.first and self.first > _YEAR_2015 and self.base is None:
             self.base = 0.0
+        self.host: str | None = None
+        if host := _HOST.search(head):
+            self.host = host[1].decode(errors="replace")
+        elif (named := _HOST_IN_NAME.match(path.name)) and int(named[2]) != self.rank:  # not a name such as rank_3
+            self.host = named[1]
 
     def _take_fields(self, text: bytes) -> None:
         if self.rank is None and (info := re.search(rb'"distributedInfo"\s*:\s*\{', text)):

@@ -199,8 +199,14 @@ def _torch_run(ranked: list[KinetoHead], contents: _Contents) -> _Dated:
     damaged = same_run.damaged_ranks(
         paths, first.world_size, [head.path for head in ranked], contents.others + [head.path for head in eventless]
     )
+    folders = {path.parent for path in paths.values()}
+    for head in eventless:  # cut short, but after it gave its rank
+        is_beside = head.path.parent in folders or head.path in damaged.values()
+        if is_beside and head.rank is not None and head.world_size == first.world_size:
+            damaged = {rank: path for rank, path in damaged.items() if path != head.path}
+            run.setdefault(head.rank, head)
     members = [Member(head.path, rank, head.host) for rank, head in run.items()]
-    members += [Member(path, rank) for rank, path in damaged.items()]
+    members += [Member(path, rank) for rank, path in damaged.items() if rank not in run]
     members.sort(key=lambda member: member.rank or 0)
     return _Dated(Run(tuple(members), first.world_size), None if first.base is None else first.start)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ipygpu.profiling.traces.heads import KinetoHead
 
 _CLOCKS_DIFFER = 30.0
-_SLACK_ON_ONE_HOST = 2.0
+_SLACK_ON_ONE_HOST = 10.0  # containers on different machines may have one name
 _ONE_SITTING = 3600.0
 _NUMBER = re.compile(r"\d+")
 
@@ -117,8 +117,12 @@ def _ran_with(head: KinetoHead, anchor: KinetoHead, history: Mapping[int, list[K
     if head.step is not None and anchor.step is not None:
         if head.step != anchor.step:
             return False
-        if head.step != rival.step and not is_one_host and has_as_many:
+        # A job that was started again counts the same steps again.
+        recent = (other for other in reversed(earlier) if other.start > head.start - _CLOCKS_DIFFER)
+        if not (same := next((other for other in recent if other.step == head.step), None)):
             return True
+        rival = same
+    # Equal numbers of captures pair off in order, however the hosts' clocks differ.
     return _gap(head, anchor) <= _gap(head, rival) or (has_as_many and not is_one_host)
 
 

@@ -53,8 +53,8 @@ def head(file: BinaryIO, size: int) -> bytes:
 def encoding(start: bytes) -> str:
     """Windows PowerShell writes UTF-16. What is not text counts as UTF-8, which leaves it as it is."""
     name = json.detect_encoding(start)
-    is_text = name.startswith("utf-8") or start[:16].decode(name, "ignore").isascii()
-    return name if is_text else "utf-8"
+    text = start[:16].decode(name, "replace")
+    return name if text.isascii() and "\0" not in text else "utf-8"
 
 
 def as_utf8(data: bytes, name: str) -> bytes:
