@@ -1,6 +1,6 @@
 """Times reading a large capture, the wait for a result, what profiling adds to a cell, and the lines' accuracy.
 
-    python3 dev.py bench profile [--only reading|waiting|fitting|cost|lines|tiny]
+    python3 dev.py bench profile [--only reading|ranks|waiting|fitting|cost|lines|tiny]
 
 The large captures are real ones, of Keras on the CPU, and are kept between runs.
 """
@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import profile_lines, turns
+from benchmarks import profile_lines, profile_ranks, turns
 from tests.support.envs import Env
 from tests.support.lab import Lab
 from tests.truth import installs
@@ -96,8 +96,12 @@ def main():
     every = (reading, waiting, fitting, profile_lines.cost, profile_lines.lines, profile_lines.tiny)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", choices=[*parts, "ranks"])
     only = parser.parse_args().only
+    if only in (None, "ranks"):
+        profile_ranks.main()
+    if only == "ranks":  # it needs no framework
+        return
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder), "")
         env = Env.create(lab.root / "ml").with_ipygpu()
