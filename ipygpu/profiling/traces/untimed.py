@@ -17,6 +17,8 @@ def leave_out(trace: Trace) -> None:
     """Those that end before they begin, lie months from the rest, or have CUPTI's 0 in place of a time."""
     lanes = [*trace.lanes, *trace.python]
     steps = np.array(trace.steps, np.int64).reshape(-1, 2)
+    if _are_all_possible([(steps[:, 0], steps[:, 1]), *((lane.starts, lane.ends) for lane in lanes)]):
+        return
     middle = _middle([steps[:, 0], *(lane.starts for lane in lanes)])
 
     def is_near(starts: Array, ends: Array) -> Array:
@@ -48,6 +50,14 @@ def leave_out(trace: Trace) -> None:
         group[:] = kept
     trace.steps = [(start, end) for start, end in steps[is_possible(*steps.T)].tolist()]
     trace.untimed_on_host += len(steps) - len(trace.steps)
+
+
+def _are_all_possible(times: list[tuple[Array, Array]]) -> bool:
+    """The usual case, which is quick to see."""
+    times = [(starts, ends) for starts, ends in times if len(starts)]
+    first = min((int(starts.min()) for starts, _ in times), default=1)
+    last = max((int(ends.max()) for _, ends in times), default=1)
+    return first > 0 and last - first < LATEST_NS / 2 and all((ends >= starts).all() for starts, ends in times)
 
 
 def only(lane: Lane, keep: Array) -> Lane:

@@ -180,7 +180,8 @@ class _Plane:
         """Each event's op, Python function and link. An event that is no op, or no function, has -1 there."""
         ops, links = np.full(len(ids), -1, np.int32), np.zeros(len(ids), np.int64)
         functions = np.full(len(ids), -1, np.int32)
-        order = np.argsort(ids, kind="stable")
+        is_small = ids.min() >= 0 and ids.max() < 2**16  # small types sort fast
+        order = np.argsort(ids.astype(np.uint16) if is_small else ids, kind="stable")
         for indexes in np.split(order, np.flatnonzero(np.diff(ids[order])) + 1):
             op_name = self._names.get(int(ids[indexes[0]]), "unnamed")
             if op_name.startswith("$") and not self._device:
