@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +13,11 @@ from ipygpu.display.page import Mark, Page
 from ipygpu.errors import IpygpuError
 from ipygpu.findings import Finding
 from ipygpu.frameworks.base.profiler import TraceFormat
-from ipygpu.profiling import advisors, reruns
-from ipygpu.profiling.analysis import breakdown, whole_cell
+from ipygpu.profiling import advisors, loading, reruns
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.comparison import Change, Run
 from ipygpu.profiling.analysis.split import Bottleneck
-from ipygpu.profiling.traces import cell, files, notes
-from ipygpu.profiling.traces.model import Progress, Trace
+from ipygpu.profiling.traces import runs
 from ipygpu.profiling.views import comparison
 from ipygpu.profiling.views.as_json import as_json
 from ipygpu.profiling.views.page import build_page
@@ -44,19 +40,20 @@ class Profile(Showable):
 
     def _load(
         self,
-        path: Path,
+        source: Path | runs.Run,
         on_progress: OnProgress,
         why_no_gpu_events: Callable[[Sequence[str]], Finding | None] | None = None,
     ) -> None:
         last_shown = time.monotonic()
 
-        def show_progress(share: float) -> None:
+        def show_progress(path: Path, share: float) -> None:
             nonlocal last_shown
             if on_progress and time.monotonic() - last_shown > _QUIET_SECONDS:
                 last_shown = time.monotonic()
                 on_progress(Page(Mark("pending", f"Reading {path.name}: {min(share, 1):.0%}")))
 
-        capture = _analyse(path, show_progress)
+        run = runs.Run((runs.Member(source),)) if isinstance(source, Path) else source
+        capture = loading.load_run(run, show_progress)
         if why_no_gpu_events:
             capture = replace(capture, why_no_gpu=why_no_gpu_events(capture.profiler_errors))
         self._loaded = capture
@@ -69,7 +66,7 @@ class Profile(Showable):
 
     @property
     def path(self) -> Path:
-        """The capture's file."""
+        """The capture's file. For a run of several ranks, it is that of the rank which the result is about."""
         return self._capture.path
 
     @property
@@ -132,20 +129,17 @@ class Profile(Showable):
         return build_page(self._loaded, self._since_last_run)
 
     def _show(self, *, hint: bool = False) -> None:
-        from IPython.display import display
-
-        from ipygpu.display import screen
-        from ipygpu.display.figures import PLOTLY
+        from ipygpu.display import figures, screen
 
         shown, page = screen.current(), self._page()
-        if hint and self._capture.has_trace:
+        if hint and self._capture.trace.format in (TraceFormat.KINETO, TraceFormat.XPLANE):
             viewer = "Perfetto" if self._capture.trace.format is TraceFormat.KINETO else "TensorBoard"
             page = replace(
                 page, marks=(*page.marks, Mark("info", f"To open it in {viewer}: %gpuprofile --tensorboard"))
             )
         shown.show(page)
         if self._loaded and isinstance(shown, screen.Notebook) and (timeline := self._timeline()):
-            display({PLOTLY: timeline.plotly(), "text/html": timeline.picture(), "text/plain": "<timeline>"}, raw=True)
+            figures.show(timeline.plotly(), timeline.picture(), "<timeline>")
 
     def _ipython_display_(self) -> None:
         self._show()
@@ -178,27 +172,7 @@ class Comparison(Showable):
         return comparison.build_page(self._change)
 
 
-def _analyse(path: Path, progress: Progress) -> AnalysedCapture:
-    saved_notes, whole = notes.load(path), cell.load(path)
-    if path.name != cell.FILE or not path.exists():
-        trace = files.read(path, progress)
-    elif whole:
-        trace = Trace(TraceFormat.NONE, whole.details.framework)
-    else:
-        raise IpygpuError(f"{path} is damaged, or was saved by a later release of ipygpu.")
-    if whole:
-        taken = datetime.fromisoformat(whole.details.taken)
-    else:
-        taken = datetime.fromtimestamp(max(0, trace.began or path.stat().st_mtime), timezone.utc)
-        with suppress(OSError):  # Windows has no local time for a file that is dated 1970
-            taken = taken.astimezone()
-    analysis = breakdown.analyse(trace, skip_set_up=saved_notes is not None)
-    return AnalysedCapture(
-        path, taken, trace, analysis, saved_notes, whole_cell.analyse(whole, trace) if whole else None
-    )
-
-
 def load(path: str | os.PathLike[str], on_progress: OnProgress = None) -> Profile:
     profile = Profile()
-    profile._load(files.find(path), on_progress)
+    profile._load(runs.find(path), on_progress)
     return profile

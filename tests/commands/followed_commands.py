@@ -282,6 +282,7 @@ FOLLOWED = {
     "test_keras_runs_many_steps_in_one_call": [
         "frameworks/keras/loaders.py:more_steps_per_call: {}.steps_per_execution, {}.train_function = {}, None",
         "frameworks/keras/profiler.py:advise_on_overhead: more_steps_per_call(...)",
+        "frameworks/tensorflow/profiler.py: import keras; keras.mixed_precision.set_global_policy('mixed_bfloat16')",
         "frameworks/tensorflow/profiler.py: import keras; keras.mixed_precision.set_global_policy('mixed_float16')",
     ],
     "test_a_wheel_installed_after_the_import_is_reached_only_by_preloading": [
@@ -296,6 +297,8 @@ FOLLOWED = {
     ],
     "test_a_compiled_model_starts_fewer_operations": [
         "frameworks/torch/profiler.py: import torch",
+        "frameworks/torch/profiler.py: import torch",
+        "frameworks/torch/profiler.py: with torch.autocast('cuda', dtype=torch.float16): ...",
         "frameworks/torch/profiler.py: import torch; torch._logging.set_logs(recompiles=True)",
     ],
     "test_free_releases_what_the_report_and_the_note_name": [

@@ -107,9 +107,10 @@ model.compile("sgd", "mse")
     kernel.run("from ipygpu.profiling import profilers\nloader = _._capture.loader")
     kernel.run(kernel.value("profilers.of_any('keras').advise_on_overhead(loader, 'tensorflow').commands[0]"))
     assert kernel.value("[calls(), int(model.optimizer.iterations)]") == [2, 64 + 64]
-    kernel.run("del keras")
-    kernel.run(advice_for(kernel, "tensorflow", "BUSY_GPU")[0])
-    assert kernel.value("keras.layers.Dense(1).compute_dtype") == "float16"
+    for precision in ("float16", "bfloat16"):
+        kernel.run("del keras")
+        kernel.run(advice_for(kernel, "tensorflow", f"COULD_USE_{precision.upper()}")[0])
+        assert kernel.value("keras.layers.Dense(1).compute_dtype") == precision
 
 
 @pytest.mark.follows("host-bound", "compile-bound")
@@ -131,8 +132,12 @@ expected = model(batch)
     kernel.run("model = " + re.search(r"torch\.compile\(.*\)", text)[0])
     assert kernel.value("[operations(), torch.allclose(model(batch), expected)]") == [0, True]
 
-    kernel.run("del torch")
-    kernel.run("\n".join(advice_for(kernel, "torch", "BUSY_GPU")))
+    for precision in ("float16", "bfloat16"):
+        kernel.run("del torch")
+        code = "\n".join(advice_for(kernel, "torch", f"COULD_USE_{precision.upper()}"))
+        kernel.run(code)
+        kernel.run(code.replace("'cuda'", "'cpu'").replace("...", "product = torch.ones(2, 2) @ torch.ones(2, 2)"))
+        assert kernel.value("str(product.dtype)") == f"torch.{precision}"
 
     kernel.run("def wave(x): return x.sin() + 1\nstep = torch.compile(wave, backend='eager', dynamic=False)")
     kernel.run("%%gpuprofile\nfor size in ipygpu.steps(range(2, 8)): step(torch.ones(size))")

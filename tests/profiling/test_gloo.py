@@ -32,6 +32,14 @@ def train():
 
 torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.1)  # the first makes slow imports
 """
+BY_HAND = """
+layers = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(60)))
+def steps(model):
+    for _ in ipygpu.steps(range(4)):
+        model(torch.ones(4)).sum().backward()
+        for weights in layers.parameters() if model is layers else ():
+            dist.all_reduce(weights.grad)
+"""
 
 
 def test_two_ranks_give_a_folder_that_opens_as_their_newest_run(lab, cpu_env):
@@ -64,6 +72,14 @@ def test_two_ranks_give_a_folder_that_opens_as_their_newest_run(lab, cpu_env):
     assert found["stragglers"] == [1]
     waiting, slow = (rank["parts"]["communication"] for rank in found["ranks"])
     assert waiting > 0.5 > slow
+
+    # The advice for many small all-reduces: leave the gradients to DistributedDataParallel.
+    in_both(BY_HAND)
+    for model, each_step in (("layers", 120), ("torch.nn.parallel.DistributedDataParallel(layers)", 1)):
+        in_both(f"model = {model}\nsteps(model)")
+        in_both("%%gpuprofile\nsteps(model)")
+        found = ipygpu.load_profile(folder).to_dict()
+        assert found["communication"]["count"] / found["steps"]["count"] == pytest.approx(each_step, abs=0.5)
 
     kernels[0].run("with ipygpu.profile() as p:\n torch.ones(9).sum()")
     assert newest() == {0: kernels[0].value("str(p.path)")}

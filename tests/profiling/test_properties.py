@@ -68,7 +68,7 @@ def test_each_moment_belongs_to_the_innermost_event(spans):
 @quick
 @given(
     st.lists(
-        st.tuples(st.sampled_from(["a", "<b>", "é"]), st.integers(0, 90), st.integers(0, 30), st.booleans()), min_size=1
+        st.tuples(st.sampled_from(["a", "<b>", "é"]), st.integers(1, 90), st.integers(0, 30), st.booleans()), min_size=1
     )
 )
 def test_both_readers_find_the_same_device_work(load, kernels):
@@ -87,6 +87,71 @@ def test_both_readers_find_the_same_device_work(load, kernels):
         assert device["kernel_count"] == len(kernels)
         assert {op["name"]: round(op["self_ms"] * 1000) for op in found["top_ops"]} == dict(times)
         assert sum(found["breakdown"].values()) == pytest.approx(1) or found["bottleneck"] == "unknown"
+
+
+EVENTS = [
+    ("kernel", "gemm", 7, 0),
+    ("kernel", "volta_sgemm_128x64_nn", 8, 0),
+    ("kernel", "gemm", 7, 1),
+    ("kernel", "ncclDevKernel_AllReduce", 9, 0),
+    ("gpu_memcpy", "Memcpy HtoD (Pageable -> Device)", 7, 0),
+    ("gpu_memset", "Memset (Device)", 7, 0),
+    *(("cuda_runtime", name, 1, 0) for name in ("cudaLaunchKernel", "cudaMemcpyAsync", "cudaStreamSynchronize")),
+    *(("cuda_runtime", name, 2, 0) for name in ("cudaFree", "cudaMemGetInfo")),
+    ("cpu_op", "aten::mm", 1, 0),
+    ("cpu_op", "c10d::allreduce_", 2, 0),
+    *(
+        ("user_annotation", name, 1, 0)
+        for name in ("ProfilerStep#1", "enumerate(DataLoader)#x", "forward", "a (dynamo_timed)")
+    ),
+    ("user_annotation", "gloo:all_reduce", 3, 0),
+    *(("python_function", name, 1, 0) for name in ("a.py(1): load", "b.py(2): step", "torch/x.py(3): call")),
+]
+# Nothing in a trace says which of two events with the same times is inside the other.
+captures = st.lists(
+    st.tuples(st.sampled_from(EVENTS), st.integers(0, 200), st.integers(1, 90), st.integers(1, 6)),
+    min_size=1,
+    max_size=30,
+    unique_by=lambda event: event[1:3],
+)
+
+
+def written(events, origin=1_700_000_000_000_000):
+    return kineto(
+        [
+            span(category, name, origin + 1000 * start, 1000 * length, thread, device=device, correlation=link)
+            for (category, name, thread, device), start, length, link in events
+        ]
+    )
+
+
+@quick
+@given(captures)
+def test_the_parts_add_up_to_the_whole(load, events):
+    profile = load(written(events))
+    found, window = profile.to_dict(), profile._capture.analysis.window.total / 1e6
+    parts, breakdown = found["parts"], found["breakdown"]
+    assert list(breakdown) == ["device", "transfer", "input", "compile", "host", "other"]
+    assert min(parts.values()) >= 0
+    assert [sum(parts.values()), sum(breakdown.values())] == pytest.approx([1 if window else 0] * 2)
+    assert breakdown["transfer"] == pytest.approx(parts["transfer"] + parts["communication"])
+    assert breakdown["host"] == pytest.approx(parts["host"] + parts["startup"])
+    if communication := found["communication"]:
+        assert communication["exposed_ms"] == pytest.approx(parts["communication"] * window)
+        assert 0 <= communication["hidden_ms"] == pytest.approx(communication["total_ms"] - communication["exposed_ms"])
+    if found["devices"]:
+        (judged,) = (gpu for gpu in found["devices"] if gpu["name"] == profile._capture.analysis.busiest)
+        assert sum(found["gpu_idle_ms"].values()) == pytest.approx((1 - judged["busy_fraction"]) * window)
+    assert sum(line["ms"] for line in found["lines"]) <= window + 1e-6
+    assert profile.summary in " ".join(repr(profile).split())
+
+
+@quick
+@given(captures, st.randoms(), st.sampled_from([1, 5_000_000, 1_420_179_484_834, 1_800_000_000_000_001]))
+def test_the_order_of_events_and_a_shift_in_time_change_nothing(load, events, choose, origin):
+    expected = load(written(events)).to_dict()
+    found = load(written(choose.sample(events, len(events)), origin)).to_dict()
+    assert found | {"taken": None} == expected | {"taken": None}
 
 
 WHOLE = [

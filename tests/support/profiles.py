@@ -33,3 +33,14 @@ def work_in_steps(found):
     work, steady = trace.during(Kind.OP), marked.steady
     later = intervals.of([(int(steady.starts[0]), int(work.ends[-1]))])
     return intervals.overlap(work, steady) / intervals.overlap(work, later)
+
+
+def finding(result, code):
+    (found,) = (finding for finding in result["findings"] if finding["code"] == code)
+    return found
+
+
+def advice(result):
+    """All that a profile tells the user to do, apart from marking steps."""
+    fixes = [finding["fix"] for finding in result["findings"] if finding["code"] != "no-steps"]
+    return " ".join(text for fix in fixes for text in (fix["text"], *fix["commands"]) if text)

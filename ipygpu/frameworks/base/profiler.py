@@ -56,12 +56,19 @@ class Problem(Enum):
     """What a framework can have its own advice for."""
 
     SLOW_COPIES = auto()
+    PAGEABLE_COPIES = auto()
+    READING_RESULTS = auto()
+    ALLOCATING = auto()
     WARM_UP = auto()
     RECOMPILING = auto()
     NEW_SHAPES = auto()
     NEW_FUNCTION = auto()
     LAUNCH_OVERHEAD = auto()
-    BUSY_GPU = auto()
+    COMPILED_BUT_NOT_GRAPHED = auto()
+    UNFUSED_KERNELS = auto()
+    COULD_USE_FLOAT16 = auto()
+    COULD_USE_BFLOAT16 = auto()
+    SMALL_COLLECTIVES = auto()
     UNUSED_GPU = auto()
 
 
@@ -225,7 +232,21 @@ class Profiler:
         """Whether this event is one call from Python into the framework."""
         return False
 
+    def owns_file(self, file: str) -> bool:
+        """Whether this Python file, as its profiler names it, is part of the framework."""
+        return False
+
+    def owns_annotation(self, name: str) -> bool:
+        """Whether the framework wrote this annotation around a piece of its own work."""
+        return False
+
+    def is_compiled(self, names: Collection[str], calls_per_kernel: float) -> bool:
+        """Whether the captured code runs as compiled functions, and not one operation at a time."""
+        return False
+
     # Advice
+
+    least_capability_to_compile = (0, 0)
 
     many_calls = 1000
     """A step that makes this many calls is being run one small operation at a time."""

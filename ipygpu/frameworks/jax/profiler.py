@@ -56,5 +56,8 @@ class JaxProfiler(Profiler):
         is_named = "jax_version" in names or any(map(self.is_call, names))
         return Match.CERTAIN if trace_format is TraceFormat.XPLANE and is_named else Match.NO
 
+    def is_compiled(self, names: Collection[str], calls_per_kernel: float) -> bool:
+        return calls_per_kernel < 1 / 3  # one operation seldom launches more than two kernels
+
     def is_call(self, op_name: str) -> bool:
         return op_name.startswith("PjitFunction")

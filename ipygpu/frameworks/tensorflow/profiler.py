@@ -42,9 +42,13 @@ _FIXES = {
     ),
     Problem.NEW_FUNCTION: Fix("Make the tf.function once, outside the loop, and call that one in every step."),
     Problem.LAUNCH_OVERHEAD: Fix("Put the whole step in one function, under @tf.function, or use a larger batch."),
-    Problem.BUSY_GPU: Fix(
-        "Only less arithmetic or a faster GPU will help. Try mixed precision, before building the model:",
+    Problem.COULD_USE_FLOAT16: Fix(
+        "Use mixed precision, by running this before you build the model:",
         ("import keras; keras.mixed_precision.set_global_policy('mixed_float16')",),
+    ),
+    Problem.COULD_USE_BFLOAT16: Fix(
+        "Use mixed precision, by running this before you build the model:",
+        ("import keras; keras.mixed_precision.set_global_policy('mixed_bfloat16')",),
     ),
 }
 _ACTIVITIES = {
@@ -112,6 +116,9 @@ class TensorFlowProfiler(Profiler):
     def fetches_out_of_sight(self, names: Collection[str]) -> bool:
         fetches = [name for name in names if "IteratorGetNext" in name]
         return bool(fetches) and not any(name.startswith("EagerLocalExecute") for name in fetches)
+
+    def is_compiled(self, names: Collection[str], calls_per_kernel: float) -> bool:
+        return calls_per_kernel < 1 / 3  # one operation seldom launches more than two kernels
 
     def is_call(self, op_name: str) -> bool:
         return op_name == "EagerExecute"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -14,10 +15,23 @@ from ipygpu.frameworks.torch import generation, loaders
 from ipygpu.system import patches
 
 _DYNAMO = "torch._dynamo.convert_frame"
+_COMPILED = ("CompiledFunction", "Torch-Compiled Region", "## Call CompiledFxGraph", "triton_")
+_OWN_FILE = re.compile(r"(^|-packages[/\\])torch[/\\]|^(contextlib|functools)\.py$")
 _FIXES = {
-    Problem.SLOW_COPIES: Fix(
-        "Pass pin_memory=True to the DataLoader and non_blocking=True to .to(), so that copies overlap with work. "
-        "Keep .cpu() and .item() out of the loop."
+    Problem.PAGEABLE_COPIES: Fix(
+        "Pass pin_memory=True to the DataLoader and non_blocking=True to .to(), so that the CPU need not wait "
+        "for each copy."
+    ),
+    Problem.READING_RESULTS: Fix(
+        "Keep .item(), .cpu(), .tolist() and printing a tensor out of the loop, or do them once in many steps."
+    ),
+    Problem.ALLOCATING: Fix(
+        "Keep torch.cuda.empty_cache() out of the loop. If it is not there, the GPU is nearly full or the shapes "
+        "keep changing: use a smaller batch, or pad to a few shapes."
+    ),
+    Problem.SMALL_COLLECTIVES: Fix(
+        "Send fewer, larger messages. If these are gradients, let DistributedDataParallel reduce them, because it "
+        "joins them into buckets. If you use it already, raise its bucket_cap_mb."
     ),
     Problem.RECOMPILING: Fix(
         "Give every step the same shapes and the same Python values, and compile the model only once. "
@@ -28,10 +42,19 @@ _FIXES = {
         "Do more work in each call: replace a loop over a tensor's items with one operation on the whole tensor, "
         "use a larger batch, or compile the model with torch.compile(model, mode='reduce-overhead')."
     ),
-    Problem.BUSY_GPU: Fix(
-        "Only less arithmetic or a faster GPU will help. Try mixed precision. "
-        "On a GPU from before Ampere, such as a T4 or a V100, use float16 and a GradScaler in place of bfloat16.",
+    Problem.COMPILED_BUT_NOT_GRAPHED: Fix(
+        "Use a larger batch, or pass mode='reduce-overhead' where you compile the model, so that a CUDA graph "
+        "launches its kernels together."
+    ),
+    Problem.UNFUSED_KERNELS: Fix("Compile the model with torch.compile(model), which fuses such kernels into fewer."),
+    Problem.COULD_USE_BFLOAT16: Fix(
+        "Use mixed precision, by running the forward pass and the loss in this block:",
         ("import torch", "with torch.autocast('cuda', dtype=torch.bfloat16): ..."),
+    ),
+    Problem.COULD_USE_FLOAT16: Fix(
+        "Use mixed precision. Run the forward pass and the loss in this block and, for training, "
+        "scale the loss with torch.amp.GradScaler:",
+        ("import torch", "with torch.autocast('cuda', dtype=torch.float16): ..."),
     ),
     Problem.UNUSED_GPU: Fix("Move the model and its batches to the GPU, with .to('cuda')."),
 }
@@ -50,7 +73,7 @@ def fixes_on(system: str) -> dict[Problem, Fix]:
         return _FIXES
     # On a GPU, torch.compile needs Triton, and PyTorch for Windows does not bring it.
     text = "Do more work in each call: replace a loop over a tensor's items with one operation, or use a larger batch."
-    return _FIXES | {Problem.LAUNCH_OVERHEAD: Fix(text)}
+    return _FIXES | {Problem.LAUNCH_OVERHEAD: Fix(text), Problem.UNFUSED_KERNELS: Fix("")}
 
 
 class TorchProfiler(Profiler):
@@ -61,6 +84,7 @@ class TorchProfiler(Profiler):
     activities = _ACTIVITIES
     loading_frames = (("torch.utils.data._utils.fetch", "fetch"),)
     other_modules = (generation.MODULE, _DYNAMO)
+    least_capability_to_compile = (7, 0)  # Triton's
     fixes = fixes_on(sys.platform)
 
     def recorder(self) -> Recorder:
@@ -91,6 +115,15 @@ class TorchProfiler(Profiler):
 
     def is_call(self, op_name: str) -> bool:
         return op_name.startswith("aten::")
+
+    def owns_file(self, file: str) -> bool:
+        return bool(_OWN_FILE.search(file))
+
+    def owns_annotation(self, name: str) -> bool:
+        return name.startswith(("nccl:", "Optimizer.", "DistributedDataParallel."))
+
+    def is_compiled(self, names: Collection[str], calls_per_kernel: float) -> bool:
+        return any(name.startswith(_COMPILED) for name in names)
 
     def advise_on_input(self, slow: SlowInput) -> InputAdvice:
         return loaders.advise(slow)

@@ -32,6 +32,8 @@ def compile_bound(capture: AnalysedCapture) -> Iterator[Finding]:
         title, problem = "The code compiles again in later steps.", Problem.RECOMPILING
     else:
         title, problem = "The capture is mostly compiling.", Problem.WARM_UP
+    if problem is not Problem.WARM_UP:
+        facts.append(evidence.could_save_share(split.share("compile"), "all of the compiling"))
     yield Finding("compile-bound", "warning", title, tuple(facts), fix_for(capture, problem), capture.framework)
 
 

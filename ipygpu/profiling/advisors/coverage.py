@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ipygpu.display import words
 from ipygpu.display.words import duration, percent
 from ipygpu.findings import Evidence, Finding, Fix
+from ipygpu.frameworks.base.profiler import TraceFormat
 from ipygpu.profiling.advisors import evidence
 from ipygpu.profiling.advisors.fixes import NO_ADVICE
 from ipygpu.profiling.analysis.capture import AnalysedCapture
@@ -15,6 +16,7 @@ from ipygpu.profiling.analysis.capture import AnalysedCapture
 _NOTABLE_NS = 200_000_000
 _UNLIKE_RATIO, _UNLIKE_NS = 1.5, 2_000_000
 _LONGEST_LOOP = 12
+_NOTABLE_LOSS = 0.01
 
 
 def capture_incomplete(capture: AnalysedCapture) -> Iterator[Finding]:
@@ -22,6 +24,22 @@ def capture_incomplete(capture: AnalysedCapture) -> Iterator[Finding]:
         title, facts = "The capture may lack some events.", tuple(evidence.profiler_errors(capture))
         fix = Fix("Treat the figures as lower bounds. A shorter capture drops fewer events.")
         yield Finding("capture-incomplete", "warning", title, facts, fix, capture.framework)
+
+
+def events_left_out(capture: AnalysedCapture) -> Iterator[Finding]:
+    trace = capture.trace
+    on_host = sum(len(lane.ops) for lane in trace.lanes if not lane.device) + trace.untimed_on_host
+    shares = {"GPU": capture.lost_share, "CPU": trace.untimed_on_host / max(1, on_host)}
+    if max(shares.values()) < _NOTABLE_LOSS:
+        return
+    counts = {"GPU": trace.untimed_on_device, "CPU": trace.untimed_on_host}
+    facts = [
+        Evidence(f"on the {side}", f"{counts[side]:,} ({percent(shares[side])})") for side in counts if counts[side]
+    ]
+    facts += [Evidence("effect", "the GPU seems idle in their place")] if trace.untimed_on_device else []
+    fix = Fix("Treat the figures as lower bounds, or take the capture again.")
+    title = "Some events were left out, because their times are impossible."
+    yield Finding("events-left-out", "warning", title, tuple(facts), fix, capture.framework)
 
 
 def outside_steps(capture: AnalysedCapture) -> Iterator[Finding]:
@@ -76,7 +94,10 @@ def no_steps(capture: AnalysedCapture) -> Iterator[Finding]:
     else:
         title = "No steps were marked."
     facts = (Evidence("effect", "the figures are totals, and they include compiling"),)
-    yield Finding("no-steps", "info", title, facts, _mark_the_loop(capture), capture.framework)
+    fix = _mark_the_loop(capture)
+    if capture.trace.format is TraceFormat.NSIGHT:  # ipygpu's marks are only in its own captures
+        fix = Fix("For the time of each step, put an NVTX range around it, with a name such as train_step.")
+    yield Finding("no-steps", "info", title, facts, fix, capture.framework)
 
 
 def _mark_the_loop(capture: AnalysedCapture) -> Fix:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from ipygpu.display import words
 from ipygpu.display.words import duration, percent
 from ipygpu.findings import Evidence
+from ipygpu.profiling.analysis.breakdown import ops_on
 from ipygpu.profiling.analysis.capture import AnalysedCapture
+from ipygpu.profiling.analysis.layers import ON_DEVICE
 from ipygpu.profiling.analysis.lines import Line
 from ipygpu.profiling.analysis.whole_cell import CellAnalysis
-from ipygpu.profiling.traces.model import Kind
+from ipygpu.profiling.traces.model import Function, Kind
 from ipygpu.profiling.traces.names import short_name
 
 _WORKING_SHARE = 0.1
@@ -22,8 +24,35 @@ def amount_of(capture: AnalysedCapture, part: str) -> str:
     return amount(capture.time_of(part), capture.split.steps)
 
 
+def captured(capture: AnalysedCapture, nanoseconds: float) -> str:
+    """For a time within the captured steps."""
+    return amount(nanoseconds, capture.analysis.split.steps)
+
+
+def could_save(capture: AnalysedCapture, nanoseconds: float, because: str) -> Evidence:
+    share = percent(min(1, nanoseconds / max(1, capture.analysis.split.total)))
+    return Evidence("could save", f"at most {captured(capture, nanoseconds)} ({share}), which is how long {because}")
+
+
+def could_save_share(share: float, what: str) -> Evidence:
+    return Evidence("could save", f"at most {percent(min(1, share))} of the time, which is {what}")
+
+
+def quoted(name: str) -> str:
+    return f"`{words.shortened(name, 72)}`"
+
+
+def of_function(function: Function) -> str:
+    if not function.file:
+        return f"under the annotation {quoted(function.name)}"
+    name = "" if function.name == "<module>" else f"{quoted(function.name)}, "
+    return f"{name}line {function.line} of {function.file[-120:]}"
+
+
 def name_of(line: Line) -> str:
     """As a sentence names it."""
+    if not line.place.file:  # an annotation
+        return quoted(line.place.function)
     if line.place.function != "<module>":
         return f"`{line.place.function}`, line {line.place.line}"
     return f"line {line.place.line}" if line.is_in_own_cell else f"line {line.place.line} of {line.file_title}"
@@ -39,11 +68,14 @@ def slow_start(cell: CellAnalysis) -> str:
     return "the first epoch is" if cell.cell.details.epochs > 1 else "the first steps are"
 
 
-def longest_op(capture: AnalysedCapture, label: str, *kinds: Kind) -> list[Evidence]:
-    for op in capture.analysis.top_ops:
-        if op.kind in kinds:
-            return [Evidence(label, f"{short_name(op.name)}, {amount(op.time, capture.analysis.split.steps)}")]
-    return []
+def longest_op(capture: AnalysedCapture, label: str, kind: Kind) -> list[Evidence]:
+    """Work on a GPU is that of the one which the verdict is about."""
+    analysis = capture.analysis
+    ops = [op for op in analysis.steady_ops if op.kind == kind and not op.on_device]
+    if analysis.busiest and kind in ON_DEVICE:
+        ops = ops_on(capture.trace, analysis.busiest, kind, analysis.window) or ops
+    op = min(ops, key=lambda op: (-op.time, op.name), default=None)
+    return [Evidence(label, f"{short_name(op.name)}, {captured(capture, op.time)}")] if op else []
 
 
 def profiler_errors(capture: AnalysedCapture) -> list[Evidence]:

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from ipygpu.display.words import duration, percent
 from ipygpu.findings import Evidence, Finding, Fix, Severity
 from ipygpu.frameworks.base.profiler import Problem
-from ipygpu.profiling import profilers
-from ipygpu.profiling.advisors import evidence
+from ipygpu.profiling.advisors import evidence, idle_gpu
 from ipygpu.profiling.advisors.fixes import NO_ADVICE, fix_for
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.lines import Line
-from ipygpu.profiling.traces.model import Kind
+from ipygpu.profiling.traces.model import Function, Kind
 
 _MOSTLY_PYTHON_SHARE = 0.8
-_SHORT_KERNEL_NS = 30_000
+_NOTABLE_SHARE = 0.25
 _SHORT_CALL_NS = 500_000
 _LONG_OPS_SHARE = 0.3
 _CALLING_SHARE = 0.2
@@ -30,7 +29,9 @@ _Advice = tuple[Severity, str, list[Evidence], Fix]
 
 def host_bound(capture: AnalysedCapture) -> Iterator[Finding]:
     if capture.bottleneck == "host":
-        severity, title, facts, fix = _many_calls(capture) or _slow_line(capture) or _otherwise(capture)
+        severity, title, facts, fix = (
+            _many_calls(capture) or _on_a_gpu(capture) or _slow_line(capture) or _otherwise(capture)
+        )
         yield Finding("host-bound", severity, title, tuple(facts), fix, capture.framework)
 
 
@@ -53,6 +54,7 @@ def _slow_line(capture: AnalysedCapture) -> _Advice | None:
     facts = [*evidence.of_line(line), Evidence("its time", evidence.amount(line.judged, steps))]
     if capture.framework is None:
         return "info", "One line takes much of the time.", facts, NO_ADVICE
+    facts.append(evidence.could_save_share(line.python / capture.cell.split.total, "that line's own Python"))
     text = f"Make {evidence.name_of(line)} cheaper" + (", or run it less often." if steps else ".")
     if line.place.is_generator:
         text += " If it makes the batches, loop over them with ipygpu.steps(), and its time will count as input."
@@ -72,6 +74,7 @@ def _many_calls(capture: AnalysedCapture) -> _Advice | None:
         facts = [
             *(evidence.of_line(found[0]) if found else ()),
             Evidence("calls", f"{calls:,.0f} a step, taking {duration(step / calls)} each"),
+            evidence.could_save_share(1 - analysis.in_long_ops / captured.total, "all but the long operations"),
         ]
         return (
             "warning",
@@ -92,15 +95,18 @@ def blames_small_calls(capture: AnalysedCapture) -> bool:
 def for_short_steps(capture: AnalysedCapture) -> Fix | None:
     cell = capture.cell
     if cell and cell.mean_step and cell.step_count >= _MANY_STEPS and cell.mean_step < _SHORT_STEP_NS:
-        return None if capture.split.cpu_computes or slow_line(capture) else _front_ends_fix(capture)
+        return None if capture.split.cpu_computes or slow_line(capture) else idle_gpu.front_ends_fix(capture)
     return None
 
 
-def _front_ends_fix(capture: AnalysedCapture) -> Fix | None:
-    loader = capture.loader
-    if loader is None or loader.front_end is None:
+def _on_a_gpu(capture: AnalysedCapture) -> _Advice | None:
+    """A timed line is a better place to name than anything in the trace, unless a call into CUDA is to blame."""
+    cause = idle_gpu.main_cause(capture)
+    if cause is None or (slow_line(capture) and not (cause in idle_gpu.BLOCKING and capture.is_typical)):
         return None
-    return profilers.of_any(loader.front_end).advise_on_overhead(loader, capture.framework)
+    title, facts, fix = idle_gpu.advise(capture, cause)
+    found = capture.costliest("host")
+    return "warning", title, [*(evidence.of_line(found[0]) if found else ()), *facts], fix
 
 
 def _otherwise(capture: AnalysedCapture) -> _Advice:
@@ -109,23 +115,11 @@ def _otherwise(capture: AnalysedCapture) -> _Advice:
     if not analysis.devices and split.cpu_computes:
         facts = evidence.longest_op(capture, "top operation", Kind.OP) + evidence.cpu_use(capture)
         return "info", "The arithmetic runs on the CPU.", facts, NO_ADVICE
-    if capture.cell is None and split.share("other") >= _MOSTLY_PYTHON_SHARE:
-        fix = Fix("Run the code under %%gpuprofile, which times each of its lines.")
-        return (
-            "warning",
-            "The time goes on code that this capture does not show.",
-            between + evidence.cpu_use(capture),
-            fix,
-        )
-    if not analysis.devices:
-        return "info", "The time goes on Python and on small calls.", between, NO_ADVICE
-
-    kernels = sum(device.kernel_count for device in analysis.devices)
-    mean_kernel_ns = sum(device.busy for device in analysis.devices) / max(1, kernels)
-    facts = [Evidence("kernels", f"{kernels:,}, of {duration(mean_kernel_ns)} on average")] if kernels else []
-    facts += between + evidence.longest_op(capture, "top on the CPU", Kind.OP, Kind.LAUNCH) + evidence.cpu_use(capture)
-    if kernels and mean_kernel_ns < _SHORT_KERNEL_NS:
-        title = "The kernels are so small that launching them takes longer than running them."
-    else:
-        title = "Python takes longer to start the operations than they take to run."
-    return "warning", title, facts, _front_ends_fix(capture) or fix_for(capture, Problem.LAUNCH_OVERHEAD)
+    if capture.cell is None and capture.lines and capture.lines[0].time >= _NOTABLE_SHARE * split.total:
+        place = capture.lines[0].place
+        where = Evidence("where", evidence.of_function(Function(place.file, place.line, place.function)))
+        return "info", "One part of the code takes much of the time.", [where, *between], NO_ADVICE
+    if capture.cell is None and not capture.functions.lanes and split.share("other") >= _MOSTLY_PYTHON_SHARE:
+        title = "The time goes on code that this capture does not show."
+        return "warning", title, between + evidence.cpu_use(capture), idle_gpu.SHOW_THE_LINES
+    return "info", "The time goes on Python and on small calls.", between, NO_ADVICE

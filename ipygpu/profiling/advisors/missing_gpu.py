@@ -18,8 +18,23 @@ _RUN_THE_CHECK = Fix(
 _CHECK_THE_KERNEL = Fix("If you expected a GPU to be used, run %gpucheck to see whether this kernel can use one.")
 
 
+def counter_mode(capture: AnalysedCapture) -> Iterator[Finding]:
+    if capture.has_only_counters:
+        facts = (
+            Evidence(
+                "kernels", f"{capture.trace.counted_kernels:,}, each with hardware counters and no time of its own"
+            ),
+            Evidence(
+                "effect", "reading the counters slows each launch, so the CPU's times are not the usual ones either"
+            ),
+        )
+        fix = Fix("For times, take another capture without hardware counters.")
+        title = "This capture holds hardware counters in place of the kernels' times."
+        yield Finding("counter-mode", "info", title, facts, fix, capture.framework)
+
+
 def no_gpu_events(capture: AnalysedCapture) -> Iterator[Finding]:
-    if capture.misses_gpu:
+    if capture.misses_gpu and not (capture.has_only_counters or capture.trace.untimed_on_device):
         title = "A GPU was in use, but the capture has no GPU events." if capture.has_trace else _HELD_BACK
         fix = capture.why_no_gpu.fix if capture.why_no_gpu else _RUN_THE_CHECK
         yield Finding("no-gpu-events", "error", title, _reasons(capture), fix, capture.framework)

@@ -41,6 +41,7 @@ def input_bound(capture: AnalysedCapture) -> Iterator[Finding]:
     if not is_in_users_code:
         facts += evidence.longest_op(capture, "slowest stage", Kind.PIPELINE)
     facts += advice.evidence
+    facts.append(evidence.could_save_share(capture.split.share("input"), "the whole wait"))
     facts += _computes_or_blocks(line) if line and is_in_users_code else evidence.cpu_use(capture)
     fix = advice.fix or _make_it_cheaper(line if is_in_users_code else None)
     yield Finding("input-bound", "warning", "The input pipeline can't keep up.", tuple(facts), fix, capture.framework)

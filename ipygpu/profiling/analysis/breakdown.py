@@ -7,27 +7,39 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipygpu.profiling import profilers
-from ipygpu.profiling.analysis import steps
+from ipygpu.profiling.analysis import layers, startup, steps
+from ipygpu.profiling.analysis.layers import ON_DEVICE, Layers
 from ipygpu.profiling.analysis.split import Split
 from ipygpu.profiling.analysis.steps import Steps
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array, Spans
 from ipygpu.profiling.traces.model import Kind, Trace
 
-_ON_DEVICE = (Kind.KERNEL, Kind.DEVICE_COPY, Kind.TRANSFER)
-_LISTED = (*_ON_DEVICE, Kind.OP, Kind.PIPELINE, Kind.INPUT, Kind.LAUNCH)
+_LISTED = (*ON_DEVICE, Kind.OP, Kind.PIPELINE, Kind.INPUT, Kind.LAUNCH)
 _MOST_OPS = 15
 _LONG_OP_NS = 200_000
 
 
 @dataclass(frozen=True)
 class Device:
+    """The first figures are for the whole capture."""
+
     name: str
     model: str | None
     busy: int
+    computing: int
+    communicating: int
+    exposed: int
+    """The part of `communicating` with no computing beside it."""
     kernel_count: int
-    busy_share: float
-    """Of the analysed time."""
+    analysed: int
+    """The length of this GPU's steady steps or, with none, of the capture. The rest are for that time."""
+    analysed_busy: int
+    analysed_kernels: int
+
+    @property
+    def busy_share(self) -> float:
+        return self.analysed_busy / max(1, self.analysed)
 
 
 @dataclass(frozen=True)
@@ -36,11 +48,8 @@ class Op:
     kind: Kind
     time: int
     count: int
+    on_device: bool
     size: int | None = None
-
-    @property
-    def on_device(self) -> bool:
-        return self.kind in _ON_DEVICE
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,14 @@ class Analysis:
     outside_input: int
     compile_time: int
     devices: tuple[Device, ...]
+    busiest: str | None
+    """The GPU that the split is about."""
+    layers: Layers
+    startup: Spans
     top_ops: tuple[Op, ...]
+    """Of the window if there is warm-up, and else of the whole capture."""
+    steady_ops: tuple[Op, ...]
+    """Of the window alone."""
     copies: tuple[Op, ...]
     threads: tuple[float, ...]
     """The share of the window for which each thread was seen to work, largest first."""
@@ -78,12 +94,16 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
     since = int(window.starts[0]) if has_warm_up else span[0]
 
     kinds, profiler = trace.kinds, profilers.get(trace.framework)
-    devices = tuple(_device(trace, name, kinds, window) for name in trace.devices)
-    busiest = max(devices, key=lambda device: device.busy_share, default=None)
-    compiling = trace.during(Kind.COMPILE)
-    layers = {
-        "device": trace.during(Kind.KERNEL, Kind.DEVICE_COPY, device=busiest.name) if busiest else intervals.of([]),
-        "transfer": trace.during(Kind.TRANSFER, device=busiest.name) if busiest else intervals.of([]),
+    by_device = {name: layers.of(trace, [name]) for name in trace.devices}
+    devices = tuple(_device(trace, name, kinds, work, window) for name, work in by_device.items())
+    busiest = max(by_device, key=lambda name: _effort(by_device[name], window), default=None)
+    work = by_device[busiest] if busiest else layers.of(trace, [])
+    compiling, starting_up = trace.during(Kind.COMPILE), startup.find(trace)
+    parts = {
+        "device": work.device,
+        "communication": work.communication,
+        "transfer": work.transfer,
+        "startup": starting_up,
         "input": trace.during(Kind.INPUT),
         "compile": intervals.union(
             compiling.starts, np.minimum(compiling.ends, marked.last_mark if marked else span[1])
@@ -92,24 +112,31 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
         "other": window,
     }
     if not devices and profiler.runs_ahead_on_cpu:
-        layers = {"host": layers["host"]} | layers  # that work hides a wait for input, as a GPU's does
+        parts = {"host": parts["host"]} | parts  # that work hides a wait for input, as a GPU's does
     times, counts, threads = _self_times(trace, kinds, window, window if has_warm_up else None)
+    top_ops = steady_ops = _top_ops(trace, times, counts)
+    if marked and not has_warm_up:
+        steady_ops = _top_ops(trace, *_self_times(trace, kinds, window, window)[:2])
     outside = {"input": 0, "other": 0}
     if marked:
-        accounted = intervals.joined(intervals.union(marked.starts, marked.ends), compiling)
+        accounted = intervals.joined(intervals.union(marked.starts, marked.ends), compiling, starting_up)
         later = intervals.of([(int(window.starts[0]), span[1])])
-        outside = _partition({"accounted": accounted, "input": layers["input"], "other": later}, later)
+        outside = _partition({"accounted": accounted, "input": parts["input"], "other": later}, later)
     return Analysis(
         span=span,
         window=window,
         steps=marked,
-        split=Split(_partition(layers, window), marked.count if marked else 0),
+        split=Split(_partition(parts, window), marked.count if marked else 0),
         warm_up=since - span[0],
         outside=outside["input"] + outside["other"],
         outside_input=outside["input"],
         compile_time=compiling.total,
         devices=devices,
-        top_ops=_top_ops(trace, times, counts),
+        busiest=busiest,
+        layers=work,
+        startup=starting_up,
+        top_ops=top_ops,
+        steady_ops=steady_ops,
         copies=_copies(trace, kinds),
         threads=threads,
         calls=int((intervals.within(window, *trace.while_running(profiler.is_call)) > 0).sum()),
@@ -117,22 +144,56 @@ def analyse(trace: Trace, *, skip_set_up: bool = False) -> Analysis:
     )
 
 
-def _partition(layers: dict[str, Spans], window: Spans) -> dict[str, int]:
-    """Each moment goes to the first layer that covers it, so waiting for input counts only while the GPU idles."""
+def _partition(candidates: dict[str, Spans], window: Spans) -> dict[str, int]:
+    """Each moment goes to the first part that covers it, so waiting for input counts only while the GPU idles."""
     parts: dict[str, int] = {}
     covered = intervals.of([])
-    for name, spans in layers.items():
+    for name, spans in candidates.items():
         covered = intervals.joined(covered, spans)
         parts[name] = intervals.overlap(covered, window) - sum(parts.values())
     return parts
 
 
-def _device(trace: Trace, name: str, kinds: Array, window: Spans) -> Device:
-    busy = trace.during(*_ON_DEVICE, device=name)
-    kernels = sum(int((kinds[lane.ops] == Kind.KERNEL).sum()) for lane in trace.lanes if lane.device == name)
+def _effort(work: Layers, window: Spans) -> tuple[int, int]:
+    """Computing comes first, because a GPU that waits in a collective is busy too."""
+    return intervals.overlap(work.device, window), intervals.overlap(work.busy, window)
+
+
+def _device(trace: Trace, name: str, kinds: Array, work: Layers, window: Spans) -> Device:
+    if own_steps := trace.device_steps.get(name):
+        own = intervals.of(own_steps)
+        window = window if intervals.overlap(own, window) else own  # it took the same steps at another time
+    streams = [lane for lane in trace.lanes if lane.device == name]
+    starts = np.concatenate([lane.starts[np.isin(kinds[lane.ops], (Kind.KERNEL, Kind.COLLECTIVE))] for lane in streams])
     return Device(
-        name, trace.gpus.get(name), busy.total, kernels, intervals.overlap(busy, window) / max(1, window.total)
+        name=name,
+        model=trace.gpus.get(name),
+        busy=work.busy.total,
+        computing=trace.during(Kind.KERNEL, device=name).total,
+        communicating=trace.during(Kind.COLLECTIVE, device=name).total,
+        exposed=intervals.overlap(work.communication, work.busy),
+        kernel_count=len(starts),
+        analysed=window.total,
+        analysed_busy=intervals.overlap(work.busy, window),
+        analysed_kernels=int(intervals.within(window, starts, starts + 1).sum()),
     )
+
+
+def ops_on(trace: Trace, device: str | None, kind: Kind, window: Spans) -> list[Op]:
+    """The events of one kind in the window, on one GPU or else on the host."""
+    is_wanted = trace.kinds == kind
+    times, counts = np.zeros(len(is_wanted)), np.zeros(len(is_wanted), np.int64)
+    for lane in trace.lanes if is_wanted.any() else ():
+        if lane.device == device:
+            keep = is_wanted[lane.ops]
+            lengths = intervals.within(window, lane.starts[keep], lane.ends[keep])
+            times += np.bincount(lane.ops[keep], lengths, len(times))
+            counts += np.bincount(lane.ops[keep][lengths > 0], minlength=len(times))
+    return [
+        Op(name, kind, int(times[index]), int(counts[index]), device is not None)
+        for (name, _), index in trace.ops.items()
+        if counts[index]
+    ]
 
 
 def _self_times(
@@ -158,15 +219,20 @@ def _self_times(
     return times, counts, tuple(sorted(filter(None, threads), reverse=True))
 
 
+def _by_time(op: Op) -> tuple[int, str]:
+    return -op.time, op.name
+
+
 def _top_ops(trace: Trace, times: Array, counts: Array) -> tuple[Op, ...]:
+    on_device = {op for lane in trace.lanes if lane.device for op in np.unique(lane.ops).tolist()}
     ops = [
-        Op(name, kind, int(times[index]), int(counts[index]))
+        Op(name, kind, int(times[index]), int(counts[index]), index in on_device)
         for (name, kind), index in trace.ops.items()
         if kind in _LISTED and counts[index]
     ]
-    ops.sort(key=lambda op: -op.time)
+    ops.sort(key=_by_time)
     kept = [op for op in ops if op.on_device][:_MOST_OPS] + [op for op in ops if not op.on_device][:_MOST_OPS]
-    return tuple(sorted(kept, key=lambda op: -op.time))
+    return tuple(sorted(kept, key=_by_time))
 
 
 def _copies(trace: Trace, kinds: Array) -> tuple[Op, ...]:
@@ -176,8 +242,8 @@ def _copies(trace: Trace, kinds: Array) -> tuple[Op, ...]:
             times += np.bincount(lane.ops, lane.ends - lane.starts, len(kinds))
             counts += np.bincount(lane.ops, minlength=len(kinds))
     copies = [
-        Op(name, kind, int(times[index]), int(counts[index]), trace.copied.get(index))
+        Op(name, kind, int(times[index]), int(counts[index]), on_device=True, size=trace.copied.get(index))
         for (name, kind), index in trace.ops.items()
         if kind in (Kind.TRANSFER, Kind.DEVICE_COPY)
     ]
-    return tuple(sorted(copies, key=lambda op: -op.time)[:_MOST_OPS])
+    return tuple(sorted(copies, key=_by_time)[:_MOST_OPS])

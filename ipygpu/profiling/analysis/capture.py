@@ -11,10 +11,15 @@ from ipygpu.findings import Finding
 from ipygpu.frameworks.base.loaders import Loader
 from ipygpu.frameworks.base.profiler import Profiler, TraceFormat
 from ipygpu.profiling import profilers
+from ipygpu.profiling.analysis import communication, functions, idle, kernels
 from ipygpu.profiling.analysis.breakdown import Analysis
+from ipygpu.profiling.analysis.functions import Ranges
+from ipygpu.profiling.analysis.idle import Cause
 from ipygpu.profiling.analysis.lines import Line
+from ipygpu.profiling.analysis.ranks import Ranks
 from ipygpu.profiling.analysis.split import Bottleneck, Split
 from ipygpu.profiling.analysis.whole_cell import CellAnalysis
+from ipygpu.profiling.traces.intervals import Spans, without
 from ipygpu.profiling.traces.model import Kind, Trace
 from ipygpu.profiling.traces.notes import Notes
 
@@ -27,6 +32,7 @@ _UNEVEN_BATCHES = 0.15
 _LOADERS_SHARE = 0.3
 _VALIDATION_SHARE = 0.75
 _NOTABLE_SHARE = 0.25
+_TOO_MANY_LOST = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class AnalysedCapture:
     """None for a capture that was taken without the whole cell's measures."""
     why_no_gpu: Finding | None = None
     """Why the GPU is absent, where the doctor could tell."""
+    ranks: Ranks | None = None
+    """Where this is one rank of a run that was opened whole."""
 
     @property
     def has_trace(self) -> bool:
@@ -68,12 +76,21 @@ class AnalysedCapture:
         if self.analysis.devices or (self.notes and not self.notes.used_gpu):
             return False
         launched = any(kind == Kind.LAUNCH for _, kind in self.trace.ops)
-        if launched or any(name.startswith("GPU") for name in self.trace.peaks):
+        if (
+            launched
+            or self.trace.counted_kernels
+            or self.trace.untimed_on_device
+            or any(name.startswith("GPU") for name in self.trace.peaks)
+        ):
             return True
         if self.profiler.lists_allocations and self.trace.peaks:  # all of the work's memory was the CPU's
             return False
         logged_about_cupti = bool(self.notes and self.notes.profiler_errors)
         return logged_about_cupti or any("cupti" in line.lower() for line in self.trace.profiler_errors)
+
+    @property
+    def has_only_counters(self) -> bool:
+        return bool(self.trace.counted_kernels) and not self.analysis.devices
 
     @functools.cached_property
     def is_typical(self) -> bool:
@@ -90,7 +107,7 @@ class AnalysedCapture:
             is_alike = 1 / _TYPICAL_RATIO < ratio < _TYPICAL_RATIO
         else:  # a trace spans only its own events, and may miss the Python around them
             is_alike = cell.captured_share > _MOSTLY_CAPTURED and captured.total > _MOSTLY_CAPTURED * cell.split.total
-        stalls = ("input", "compile")
+        stalls = ("input", "compile", "startup")
         return is_alike and all(abs(captured.share(part) - cell.split.share(part)) < _TYPICAL_POINTS for part in stalls)
 
     @property
@@ -104,21 +121,68 @@ class AnalysedCapture:
             return self.split.share(part) * self.cell.mean_step * self.split.steps
         return self.split.parts[part]
 
-    @property
+    @functools.cached_property
     def bottleneck(self) -> Bottleneck:
-        return self.split.bottleneck(has_gpu=bool(self.analysis.devices), misses_gpu=self.misses_gpu)
+        if self.has_only_counters:
+            return "unknown"  # reading the counters takes the time
+        starting = self.starting_collectives if self.is_typical else 0
+        return self.split.bottleneck(
+            has_gpu=bool(self.analysis.devices),
+            misses_gpu=self.misses_gpu or self.lost_share > _TOO_MANY_LOST,
+            starting_collectives=starting / max(1, self.analysis.split.total),
+        )
+
+    @property
+    def starting_collectives(self) -> int:
+        """For how long the GPU was idle while the host was starting them."""
+        if not (self.analysis.devices and self.analysis.split.parts["communication"]):
+            return 0
+        return without(self.idle[Cause.COLLECTIVES], self.analysis.layers.communication).total
+
+    @property
+    def lost_share(self) -> float:
+        """Of the GPUs' events, those that have no time. The GPU seems idle in their place."""
+        lost = self.trace.untimed_on_device
+        return lost / max(1, lost + sum(len(lane.ops) for lane in self.trace.lanes if lane.device))
+
+    @functools.cached_property
+    def idle(self) -> dict[Cause, Spans]:
+        return idle.explain(self.trace, self.analysis)
+
+    @functools.cached_property
+    def kernels(self) -> kernels.Kernels:
+        return kernels.describe(self.trace, self.analysis)
+
+    @functools.cached_property
+    def communication(self) -> communication.Communication | None:
+        return communication.describe(self.trace, self.analysis)
+
+    @functools.cached_property
+    def functions(self) -> Ranges:
+        return functions.in_python(self.trace)
+
+    @functools.cached_property
+    def annotations(self) -> Ranges:
+        return functions.annotated(self.trace, self.analysis)
+
+    @property
+    def capability(self) -> tuple[int, int] | None:
+        return self.trace.capabilities.get(self.analysis.busiest or "")
 
     @property
     def threads(self) -> tuple[float, ...]:
         return self.notes.threads if self.notes and self.notes.threads else self.analysis.threads
 
-    @property
+    @functools.cached_property
     def lines(self) -> tuple[Line, ...]:
-        return self.cell.lines if self.cell else ()
+        if self.cell:
+            return self.cell.lines
+        ranges = self.functions if self.functions.lanes else self.annotations
+        return functions.as_lines(ranges, self.trace, self.analysis)
 
     @property
     def has_idle_times(self) -> bool:
-        return bool(self.analysis.devices) and self.trace.clock_offset is not None
+        return bool(self.analysis.devices) and (self.cell is None or self.trace.clock_offset is not None)
 
     def costliest(self, measure: str) -> tuple[Line, float] | None:
         """The line that has most of one of `Line`'s measures, with its share of the time, if that is notable."""

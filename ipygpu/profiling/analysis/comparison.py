@@ -120,7 +120,7 @@ def _lines(capture: AnalysedCapture) -> dict[LineKey, tuple[Line, float]]:
     lines: dict[LineKey, tuple[Line, float]] = {}
     steps = max(1, _widest_split(capture).steps)
     for line in capture.lines[:_MOST_LINES]:
-        key = line.place.function, line.source.strip()
+        key = line.place.function, line.source.strip() if capture.cell else f"{line.place.file}:{line.place.line}"
         first, so_far = lines.get(key, (line, 0.0))
         lines[key] = first, so_far + line.judged / steps
     return lines
@@ -131,7 +131,7 @@ def _kernels(capture: AnalysedCapture) -> dict[str, float]:
     analysis, has_steps = capture.analysis, bool(_widest_split(capture).steps)
     if has_steps != bool(analysis.steps) or not (has_steps or capture.is_typical):
         return {}
-    ops = [op for op in analysis.top_ops if op.on_device == bool(analysis.devices)]
+    ops = [op for op in analysis.steady_ops if op.on_device == bool(analysis.devices)]
     return {op.name: op.time / max(1, analysis.split.steps) for op in ops}
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from ipygpu.frameworks.base.profiler import Activity
 from ipygpu.profiling import profilers
+from ipygpu.profiling.analysis import launches, layers, startup
 from ipygpu.profiling.analysis.samples import Samples, spans_of
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.cell import Cell
@@ -15,8 +16,6 @@ from ipygpu.profiling.traces.intervals import Array, Spans, common, without
 from ipygpu.profiling.traces.model import Kind, Trace
 
 _SAMPLING_ERROR = 1.5
-_BLOCKING_NS = 200_000
-"""A call into CUDA that takes longer than this is waiting, for a copy or for room in the queue."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,11 @@ class _Captured:
 
     span: Spans
     device: Spans
+    communication: Spans
     transfer: Spans
+    startup: Spans
     host: Spans
+    busy: Spans
     ahead: Spans
     """Work that runs while Python carries on."""
     blocked: Spans
@@ -35,20 +37,24 @@ class _Captured:
     @classmethod
     def of(cls, cell: Cell, trace: Trace) -> _Captured:
         if trace.clock_offset is None:
-            return cls(*[intervals.of([])] * 7)
-        offset, profiler = -trace.clock_offset, profilers.get(trace.framework)
-
-        def on_gpus(*kinds: Kind) -> Spans:
-            return intervals.joined(*(trace.during(*kinds, device=name) for name in trace.devices))
-
-        device, host = on_gpus(Kind.KERNEL, Kind.DEVICE_COPY), trace.during(Kind.OP, Kind.LAUNCH)
-        transfer, launches = without(on_gpus(Kind.TRANSFER), device), trace.during(Kind.LAUNCH)
-        busy = intervals.joined(device, transfer)
-        ahead = host if not trace.devices and profiler.runs_ahead_on_cpu else busy
-        blocked = intervals.joined(trace.during(Kind.WAIT), intervals.longer_than(_BLOCKING_NS, launches))
-        layers = device, transfer, without(host, busy), ahead, blocked, trace.while_running(profiler.is_call)
+            return cls(*[intervals.of([])] * len(fields(cls)))
+        profiler, work = profilers.get(trace.framework), layers.of(trace, trace.devices)
+        host, taken = trace.during(Kind.OP, Kind.LAUNCH), intervals.joined(work.busy, work.communication)
+        on_its_clock = {
+            "device": work.device,
+            "communication": work.communication,
+            "transfer": work.transfer,
+            "startup": without(startup.find(trace), taken),
+            "host": without(host, taken),
+            "busy": work.busy,
+            "ahead": host if not trace.devices and profiler.runs_ahead_on_cpu else work.busy,
+            "blocked": launches.blocked(trace),
+            "calls": trace.while_running(profiler.is_call),
+        }
         span = intervals.of([(cell.details.captured_from, cell.details.captured_to)])
-        return cls(span, *(intervals.shifted(layer, offset) for layer in layers))
+        return cls(
+            span, **{name: intervals.shifted(spans, -trace.clock_offset) for name, spans in on_its_clock.items()}
+        )
 
 
 class Join:
@@ -90,13 +96,18 @@ class Join:
     def parts(self) -> dict[str, Array]:
         """By part, the time of each of the cell's own stacks."""
         samples, captured = self._samples, self._captured
-        layers = {"device": captured.device, "transfer": captured.transfer, "host": captured.host}
-        parts = {name: np.zeros(len(samples.activities)) for name in layers}
-        rest = without(intervals.joined(self._judged, self._example), intervals.joined(self._waited, self._compiling))
-        for part, spans in {"input": self._waited, "compile": self._compiling, "other": rest}.items():
+        work = {name: getattr(captured, name) for name in ("device", "communication", "transfer", "host")}
+        parts = {name: np.zeros(len(samples.activities)) for name in work}
+        stalls = {
+            "startup": captured.startup,  # it does not come back, so only what was captured counts
+            "input": without(self._waited, captured.startup),
+            "compile": without(self._compiling, captured.startup),
+        }
+        rest = without(intervals.joined(self._judged, self._example), intervals.joined(*stalls.values()))
+        for part, spans in (stalls | {"other": rest}).items():
             time, example = samples.own(common(spans, self._judged)), common(spans, self._example)
             parts[part] = time.copy()
-            for name, layer in layers.items():
+            for name, layer in work.items():
                 if part == "other":
                     covered = time * self._share_or_usual(layer, example)
                     covered = np.where(self._follows_the_gpu, covered, self._bounded(covered, layer, example))
@@ -130,7 +141,7 @@ class Join:
         own, moved = samples.followed(self._counted, waited)
         time, stacks = own + moved, self._cell.details.stacks
         cpu_shares = np.array([np.nan if stack.cpu_share is None else stack.cpu_share for stack in stacks], float)
-        idle = without(seen, intervals.joined(captured.device, captured.transfer))
+        idle = without(seen, captured.busy)
         for_input = followed(common(judged, waited))
         return {
             "time": time,

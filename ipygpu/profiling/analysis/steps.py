@@ -8,6 +8,7 @@ import numpy as np
 
 from ipygpu.frameworks.base.profiler import DRAIN_MARK
 from ipygpu.profiling import profilers
+from ipygpu.profiling.analysis import launches
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array, Spans
 from ipygpu.profiling.traces.model import Kind, Trace
@@ -52,21 +53,25 @@ def find(trace: Trace) -> Steps | None:
     starts, ends = np.array(marks, np.int64).T
     last_mark = int(ends[-1])
     ends = _ends_with_pending_work(trace, starts, ends)
+    compiling = intervals.within(trace.during(Kind.COMPILE), starts, ends)
+    starts, ends = _on_the_gpus_clock(trace, starts, ends)
+    is_real = ends > starts  # a mark that launched nothing is over before the GPU gets to it
+    starts, ends, compiling = starts[is_real], ends[is_real], compiling[is_real]
     durations = ends - starts
-    compiles = intervals.within(trace.during(Kind.COMPILE), starts, ends) > _COMPILING_SHARE * durations
+    compiles = compiling > _COMPILING_SHARE * durations
 
     # Compiling is warm-up unless it keeps coming back. It comes back once for a short last batch.
-    later_steps, returns = len(marks) - 1, int((compiles[1:] & ~compiles[:-1]).sum())
+    later_steps, returns = len(starts) - 1, int((compiles[1:] & ~compiles[:-1]).sum())
     keeps_compiling = returns > 1 or (later_steps > 1 and int(compiles[1:].sum()) > later_steps / 2)
-    is_steady = np.ones(len(marks), bool) if keeps_compiling or compiles.all() else ~compiles
-    for index in range(min(_MOST_WARM_UP_STEPS, len(marks) // 2)):
+    is_steady = np.ones(len(starts), bool) if keeps_compiling or compiles.all() else ~compiles
+    for index in range(min(_MOST_WARM_UP_STEPS, len(starts) // 2)):
         later = durations[index + 1 :][is_steady[index + 1 :]]
         if len(later) and durations[index] > _WARM_UP_SLOWDOWN * later.mean():
             is_steady[index] = False
         elif is_steady[index]:
             break
-    if ends[-1] == last_mark:
-        ends[-1] = _end_of_launched_work(trace, last_mark)
+    if ends[-1] == last_mark and not trace.devices and profilers.get(trace.framework).runs_ahead_on_cpu:
+        ends[-1] = _end_of_work_on_cpu(trace, last_mark)
     return Steps(starts, ends, is_steady, int((compiles & is_steady).sum()), last_mark)
 
 
@@ -82,17 +87,22 @@ def _ends_with_pending_work(trace: Trace, starts: Array, ends: Array) -> Array:
     return ends
 
 
-def _end_of_launched_work(trace: Trace, end: int) -> int:
-    """When the work launched by `end` was over: the host runs ahead of the device."""
-    linked = [(lane, lane.links) for lane in trace.lanes if lane.links is not None]
-    launched = [links[(lane.starts < end) & (links > 0)] for lane, links in linked if not lane.device]
-    if launched and trace.devices:
-        all_launched = np.concatenate(launched)
-        device_ends = [lane.ends[np.isin(links, all_launched)] for lane, links in linked if lane.device]
-        return max([end, *(int(ends.max(initial=end)) for ends in device_ends)])
-    if not profilers.get(trace.framework).runs_ahead_on_cpu:
-        return end
-    # On the CPU, nothing pairs a launch with its work. Follow the work to its first pause.
+def _on_the_gpus_clock(trace: Trace, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """The host runs ahead. So each mark moves to when every GPU had done all that was launched before it."""
+    if trace.device_steps or not trace.devices:
+        return starts, ends
+    launched = launches.follow(trace)
+    done = np.maximum.accumulate(np.r_[starts[0], launched.ends])
+    before_starts, before_ends = (np.searchsorted(launched.launched_at, marks) for marks in (starts, ends))
+    later_starts, later_ends = np.maximum(starts, done[before_starts]), np.maximum(ends, done[before_ends])
+    is_swallowed = later_ends == later_starts
+    if is_swallowed.all() or (is_swallowed & (before_ends > before_starts)).any():
+        return starts, np.r_[ends[:-1], later_ends[-1]]  # one kernel outlasts whole steps, as a standing receive does
+    return later_starts, later_ends
+
+
+def _end_of_work_on_cpu(trace: Trace, end: int) -> int:
+    """Nothing pairs a launch with its work there, so follow the work to its first pause."""
     work = trace.during(Kind.OP)
     runs = intervals.union(work.starts - _PAUSE_NS, work.ends)
     return int(runs.ends[runs.starts <= end].max(initial=end))

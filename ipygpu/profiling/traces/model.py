@@ -79,6 +79,8 @@ class Trace:
     lanes: list[Lane] = field(default_factory=list)
     ops: dict[tuple[str, Kind], int] = field(default_factory=dict)
     steps: list[tuple[int, int]] = field(default_factory=list)
+    device_steps: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    """By GPU, where the profiler gives its steps on the GPUs' clocks in place of the host's."""
     gpus: dict[str, str | None] = field(default_factory=dict)
     """Every GPU that the capture mentions, busy or not, with its model where known."""
     copied: dict[int, int] = field(default_factory=dict)
@@ -126,6 +128,10 @@ class Trace:
         self.peaks[allocator] = max(size, self.peaks.get(allocator, 0))
 
     @property
+    def untimed(self) -> int:
+        return self.untimed_on_device + self.untimed_on_host
+
+    @property
     def kinds(self) -> Array:
         return np.array([kind for _, kind in self.ops], np.int64)
 
@@ -143,5 +149,7 @@ class Trace:
         return self._spans(np.array([is_wanted(name) for name, _ in self.ops], bool), None)
 
     def _spans(self, wanted: Array, device: str | None) -> Spans:
+        if not wanted.any():
+            return intervals.of([])
         lanes = [(lane, wanted[lane.ops]) for lane in self.lanes if lane.device == device]
         return intervals.joined(*(intervals.union(lane.starts[keep], lane.ends[keep]) for lane, keep in lanes))

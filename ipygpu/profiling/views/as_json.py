@@ -7,8 +7,11 @@ from typing import Any
 from ipygpu.profiling import advisors
 from ipygpu.profiling.analysis.breakdown import Analysis
 from ipygpu.profiling.analysis.capture import AnalysedCapture
+from ipygpu.profiling.analysis.communication import Communication
 from ipygpu.profiling.analysis.comparison import Change
+from ipygpu.profiling.analysis.kernels import Kernels
 from ipygpu.profiling.analysis.lines import Line
+from ipygpu.profiling.analysis.ranks import Rank, Ranks
 from ipygpu.profiling.analysis.split import PARTS, Split
 from ipygpu.profiling.analysis.whole_cell import CellAnalysis
 from ipygpu.profiling.traces.intervals import Array
@@ -17,6 +20,14 @@ from ipygpu.profiling.views.formats import milliseconds as _ms
 from ipygpu.profiling.views.summary import summarise
 
 _MOST_LINES = 500
+_BREAKDOWN = {
+    "device": ("device",),
+    "transfer": ("transfer", "communication"),
+    "input": ("input",),
+    "compile": ("compile",),
+    "host": ("host", "startup"),
+    "other": ("other",),
+}
 
 
 def as_json(capture: AnalysedCapture, since_last_run: Change | None) -> dict[str, Any]:
@@ -36,8 +47,9 @@ def as_json(capture: AnalysedCapture, since_last_run: Change | None) -> dict[str
             "compile_ms": _ms(analysis.compile_time),
             "ended_by": notes.ended_by if notes else None,
         },
+        "events_left_out": capture.trace.untimed,
         "steps": _captured_steps(analysis) if capture.has_trace or not capture.cell else _cell_steps(capture.cell),
-        "breakdown": _breakdown(split),
+        **_breakdowns(split),
         "cell": _cell(capture, capture.cell) if capture.cell else None,
         "lines": [_line(line, has_idle_times=capture.has_idle_times) for line in capture.lines[:_MOST_LINES]],
         "comparison": comparison.as_json(since_last_run, "the last run") if since_last_run else None,
@@ -49,9 +61,16 @@ def as_json(capture: AnalysedCapture, since_last_run: Change | None) -> dict[str
                 "idle_ms": _ms(length - device.busy),
                 "busy_fraction": device.busy_share,
                 "kernel_count": device.kernel_count,
+                "compute_ms": _ms(device.computing),
+                "communication_ms": _ms(device.communicating),
+                "exposed_communication_ms": _ms(device.exposed),
             }
             for device in analysis.devices
         ],
+        "gpu_idle_ms": {cause.value: _ms(spans.total) for cause, spans in capture.idle.items()} or None,
+        "kernels": _kernels(capture.kernels) if capture.kernels.count else None,
+        "communication": _communication(capture.communication) if capture.communication else None,
+        **_ranks(capture.ranks),
         "top_ops": [
             {"name": op.name, "on": "device" if op.on_device else "host", "self_ms": _ms(op.time), "count": op.count}
             for op in analysis.top_ops
@@ -69,8 +88,49 @@ def as_json(capture: AnalysedCapture, since_last_run: Change | None) -> dict[str
     }
 
 
-def _breakdown(split: Split) -> dict[str, float]:
-    return {part: split.share(part) for part in PARTS}
+def _breakdowns(split: Split) -> dict[str, dict[str, float]]:
+    return {
+        "breakdown": {key: split.share(*parts) for key, parts in _BREAKDOWN.items()},
+        "parts": {part: split.share(part) for part in PARTS},
+    }
+
+
+def _communication(found: Communication) -> dict[str, Any]:
+    times = {"total_ms": found.time, "exposed_ms": found.exposed, "hidden_ms": found.hidden}
+    return {"count": found.count, **{key: _ms(time) for key, time in times.items()}}
+
+
+def _kernels(kernels: Kernels) -> dict[str, Any]:
+    return {
+        "count": kernels.count,
+        "mean_ms": _ms(kernels.mean),
+        "precision": kernels.precision,
+        "matrix_fraction": kernels.matrix_time / kernels.time,
+        "tensor_core_fraction": kernels.tensor_core_share,
+        "is_compiled": kernels.is_compiled,
+        "is_graphed": kernels.is_graphed,
+    }
+
+
+def _ranks(ranks: Ranks | None) -> dict[str, Any]:
+    return {
+        "ranks": [_rank(rank) for rank in ranks.read] if ranks else None,
+        "stragglers": [rank.number for rank in ranks.stragglers] if ranks else [],
+        "missing_ranks": ranks.missing if ranks else [],
+        "unreadable_ranks": list(ranks.unreadable) if ranks else [],
+    }
+
+
+def _rank(rank: Rank) -> dict[str, Any]:
+    return {
+        "rank": rank.number,
+        "host": rank.host,
+        "path": str(rank.path),
+        "bottleneck": rank.bottleneck,
+        "step_ms": _ms(rank.time if rank.split.steps else None),
+        "collectives_ms": _ms(rank.in_collectives),
+        **_breakdowns(rank.split),
+    }
 
 
 def _steps(count: int, mean: float, times: Array, input_share: float) -> dict[str, Any]:
@@ -100,7 +160,7 @@ def _cell(capture: AnalysedCapture, cell: CellAnalysis) -> dict[str, Any]:
         "warm_up_ms": _ms(cell.warm_up),
         "outside_steps_ms": _ms(cell.outside),
         "steps": _cell_steps(cell),
-        "breakdown": _breakdown(cell.split),
+        **_breakdowns(cell.split),
         "is_capture_typical": capture.is_typical if capture.has_trace else None,
         "samples_per_step": capture.samples_per_step,
         "samples_per_second": capture.samples_per_second,
@@ -108,10 +168,11 @@ def _cell(capture: AnalysedCapture, cell: CellAnalysis) -> dict[str, Any]:
 
 
 def _line(line: Line, *, has_idle_times: bool) -> dict[str, Any]:
+    place = line.place  # an annotation has no file
     return {
-        "file": line.place.file,
-        "line": line.place.line,
-        "function": line.place.function.rpartition(".")[2],
+        "file": place.file or None,
+        "line": place.line if place.file else None,
+        "function": place.function.rpartition(".")[2] if place.file else place.function,
         "source": line.source.strip(),
         "ms": _ms(line.time),
         "gpu_idle_ms": _ms(line.gpu_idle if has_idle_times and (line.captured or not line.time) else None),

@@ -15,8 +15,9 @@ from ipygpu.profiling.analysis.breakdown import Op
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.comparison import Change
 from ipygpu.profiling.traces.names import short_name
-from ipygpu.profiling.views import comparison, listing
+from ipygpu.profiling.views import comparison, listing, tables
 from ipygpu.profiling.views.formats import when, where
+from ipygpu.profiling.views.name_tables import with_short_names
 from ipygpu.profiling.views.parts import PARTS
 from ipygpu.profiling.views.summary import summarise
 
@@ -33,11 +34,12 @@ _ENDINGS = {
 
 def build_page(capture: AnalysedCapture, since_last_run: Change | None) -> Page:
     analysis, findings = capture.analysis, advisors.advise(capture)
+    of_all = " of all the GPUs together" if len(analysis.devices) > 1 else ""
     tops = (
-        ("Top kernels", [op for op in analysis.top_ops if op.on_device]),
-        ("Top operations on the CPU", [op for op in analysis.top_ops if not op.on_device]),
+        (f"Top kernels{of_all}", [op for op in analysis.steady_ops if op.on_device]),
+        ("Top operations on the CPU", [op for op in analysis.steady_ops if not op.on_device]),
     )
-    steps = analysis.split.steps
+    steps, (ranks, more_ranks) = analysis.split.steps, tables.ranks(capture.ranks)
     # That there is no GPU is true of every cell here, so it gets one line, below what is particular to this one.
     asides = [finding for finding in findings if (finding.code, finding.severity) == ("cpu-only", "info")]
     return Page(
@@ -48,16 +50,21 @@ def build_page(capture: AnalysedCapture, since_last_run: Change | None) -> Page:
         findings=tuple(finding for finding in findings if finding not in asides),
         listing=listing.build(capture),
         tables=_non_empty(
-            _devices(capture), *(_ops(f"{title}, by self time", ops[:_SHOWN], steps) for title, ops in tops)
+            ranks,
+            tables.devices(capture),
+            tables.idle(capture),
+            tables.functions(capture),
+            *(_ops(f"{title}, by self time", ops[:_SHOWN], steps, ops) for title, ops in tops),
         ),
         marks=(
             *(Mark("info", f"{finding.title} %gpucheck says why.") for finding in asides),
             Mark("info", f"Taken {when(capture.taken)}, and kept in {where(capture.path)}"),
         ),
         details=_non_empty(
+            more_ranks,
             _copies(capture),
             _peaks(capture),
-            *(_ops(f"{title}, continued", ops[_SHOWN:], steps) for title, ops in tops),
+            *(_ops(f"{title}, continued", ops[_SHOWN:], steps, ops) for title, ops in tops),
             Table("Capture", (), tuple(_facts(capture))),
         ),
     )
@@ -65,7 +72,7 @@ def build_page(capture: AnalysedCapture, since_last_run: Change | None) -> Page:
 
 def _shares(capture: AnalysedCapture) -> Iterator[Share]:
     split = capture.split
-    parts = [part for part in PARTS if split.parts.get(part)]
+    parts = [part for part in PARTS if split.parts[part] and not capture.has_only_counters]
     for part in parts if capture.has_trace or len(parts) > 1 else ():
         label, colour = PARTS[part]
         yield Share(f"{label} {amount_of(capture, part)} ({percent(split.share(part))})", split.share(part), colour)
@@ -84,6 +91,7 @@ def _non_empty(*tables: Table) -> tuple[Table, ...]:
 def _what_was_measured(capture: AnalysedCapture) -> str:
     cell, captured = capture.cell, capture.analysis.split
     who = frameworks.title(capture.framework) if capture.framework else "Python" if cell else "Captured"
+    who += _which_rank(capture)
     if cell and cell.mean_step:
         what, warm_up = (
             f"{cell.step_count:,} step{'s' if cell.step_count > 1 else ''} of {duration(cell.mean_step)}",
@@ -103,6 +111,14 @@ def _what_was_measured(capture: AnalysedCapture) -> str:
     return f"{who}: {what}. {_how_it_ended(capture)}".strip()
 
 
+def _which_rank(capture: AnalysedCapture) -> str:
+    number, size = capture.trace.rank, capture.trace.world_size
+    if ranks := capture.ranks:
+        number = next(rank.number for rank in ranks.read if rank.path == capture.path)
+        size = ranks.world_size or len(ranks.read) + len(ranks.unreadable)
+    return f", rank {number} of {size}" if number is not None and size and size > 1 else ""
+
+
 def _how_it_ended(capture: AnalysedCapture) -> str:
     notes, cell, captured = capture.notes, capture.cell, capture.analysis.split
     if cell is None:
@@ -115,37 +131,20 @@ def _how_it_ended(capture: AnalysedCapture) -> str:
     return f"The operations were captured for {part}, up to the --{notes.ended_by} limit. {failure}"
 
 
-def _devices(capture: AnalysedCapture) -> Table:
+def _ops(title: str, ops: list[Op], steps: int, among: list[Op]) -> Table:
+    header = ("", "a step", f"in {words.count(steps, 'step')}", "calls") if steps else ("", "in all", "calls")
     rows = tuple(
-        (
-            f"{device.name} {short_name(device.model or '')}".strip(),
-            percent(device.busy_share),
-            percent(1 - device.busy_share),
-            duration(device.busy),
-            f"{device.kernel_count:,}",
-        )
-        for device in capture.analysis.devices[:_MOST_ROWS]
+        (op.name, *([duration(op.time / steps)] if steps else []), duration(op.time), f"{op.count:,}") for op in ops
     )
-    return Table("GPUs", ("", "busy", "idle", "total busy time", "kernels"), rows)
-
-
-def _ops(title: str, ops: list[Op], steps: int) -> Table:
-    if not steps:
-        return Table(
-            title,
-            ("", "in all", "calls"),
-            tuple((short_name(op.name), duration(op.time), f"{op.count:,}") for op in ops),
-        )
-    rows = tuple((short_name(op.name), duration(op.time / steps), duration(op.time), f"{op.count:,}") for op in ops)
-    return Table(title, ("", "a step", f"in {words.count(steps, 'step')}", "calls"), rows)
+    return with_short_names(Table(title, header, rows), (op.name for op in among))
 
 
 def _copies(capture: AnalysedCapture) -> Table:
     rows = tuple(
-        (short_name(op.name), duration(op.time), f"{op.count:,}", "" if op.size is None else words.size(op.size))
+        (op.name, duration(op.time), f"{op.count:,}", "" if op.size is None else words.size(op.size))
         for op in capture.analysis.copies
     )
-    return Table("Copies", ("", "in all", "calls", "size"), rows)
+    return with_short_names(Table("Copies", ("", "in all", "calls", "size"), rows))
 
 
 def _peaks(capture: AnalysedCapture) -> Table:
@@ -162,6 +161,8 @@ def _facts(capture: AnalysedCapture) -> Iterator[tuple[str, str]]:
             yield "set-up before it", duration(cell.cell.details.set_up_ns)
     if capture.has_trace:
         yield "captured", duration(analysis.span[1] - analysis.span[0])
+    if capture.trace.untimed:
+        yield "left out", f"{words.count(capture.trace.untimed, 'event')} with impossible times"
     if analysis.compile_time:
         yield "compiling", f"{duration(analysis.compile_time)} in all"
     if analysis.steps:
