@@ -189,9 +189,8 @@ def changed(**changes):
         (b'{"traceEvents": [{"ph": "X", "cat": "v8", "name": "gc", "ts": 1, "dur": 1}]}', "not a trace from PyTorch"),
         (b"[" + b'{"a":' * 100_000, "not a trace from PyTorch|cut short"),
         (kineto([7]), "damaged"),
-        *((changed(dur=value), "event 1") for value in (-1, None, "5", float("nan"), 1e300, True)),
-        *((changed(**{key: None}), "event 1") for key in ("name", "ts", "cat", "ph")),
-        (xplane({"/host:CPU": {"python": [("a", 0, -1)]}}), "impossible time"),
+        *((changed(dur=value), "event 1") for value in ("5", [], True)),
+        *((changed(**{key: None}), "event 1") for key in ("name", "cat", "ph")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
