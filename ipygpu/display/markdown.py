@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_display, map_text
+from ipygpu.display.page import SYMBOLS, Mark, Page, Table, evidence_rows, for_display, map_text, note_on_names
 from ipygpu.display.text import listing_lines
 
 # These identify nobody, and are words that a report uses.
@@ -73,6 +73,7 @@ def _blocks(page: Page) -> Iterator[str]:
         yield f"**{_escape(page.listing.title)}**. {_escape(page.listing.note)}"
         yield _fenced(list(listing_lines(page.listing)))
     yield from map(_table, page.tables)
+    yield note_on_names(page)
     yield " · ".join(map(_mark, page.marks))
     if page.details:
         yield "<details><summary>Details</summary>"

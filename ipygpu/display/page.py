@@ -36,6 +36,8 @@ class Table:
     title: str
     header: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
+    whole_names: tuple[str, ...] = ()
+    """For each row, what its first cell is short for, or nothing. Only HTML has room for them."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,12 @@ def evidence_rows(finding: Finding) -> list[tuple[str, str]]:
         rows.append(("" if evidence.label == previous else evidence.label, evidence.fact))
         previous = evidence.label
     return rows
+
+
+def note_on_names(page: Page) -> str:
+    """For the formats that leave whole names out."""
+    is_shortened = any(any(table.whole_names) for table in page.tables)
+    return "Names are shortened. --json has them whole." if is_shortened else ""
 
 
 def for_display(page: Page) -> Page:

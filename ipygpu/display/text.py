@@ -7,7 +7,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from ipygpu.display.page import SYMBOLS, Listing, Mark, Page, Table, evidence_rows, for_display
+from ipygpu.display.page import SYMBOLS, Listing, Mark, Page, Table, evidence_rows, for_display, note_on_names
 from ipygpu.findings import Finding
 
 _WIDTH = 110
@@ -53,6 +53,7 @@ def _lines(page: Page, width: int) -> Iterator[Line]:
         *(list(_finding(finding, width)) for finding in page.findings),
         list(_listing(page.listing, width)) if page.listing else [],
         *(list(_table(table, width)) for table in page.tables),
+        _wrapped(note, "  ", width, "dim") if (note := note_on_names(page)) else [],
         list(_marks(page.marks, width)),
         *(list(_table(table, width)) for table in page.details if page.expanded),
     ]

@@ -13,6 +13,7 @@ from ipygpu.profiling.advisors.evidence import name_of
 from ipygpu.profiling.analysis.comparison import Change, Obstacle, Run
 from ipygpu.profiling.traces.names import short_name
 from ipygpu.profiling.views.formats import milliseconds, when, where
+from ipygpu.profiling.views.name_tables import with_short_names
 
 K = TypeVar("K")
 _SHOWN = 8
@@ -20,7 +21,9 @@ _NOTABLE_SHARE = 0.15
 _LEAST_SHARE = 0.01
 _PARTS = {
     "device": "computing on the GPU",
+    "communication": "communicating",
     "transfer": "copying",
+    "startup": "starting CUDA",
     "input": "waiting for input",
     "compile": "compiling",
     "host": "computing on the CPU",
@@ -82,8 +85,11 @@ def build_page(change: Change) -> Page:
     tables = []
     if _has_rows(change):
         kernels = "kernel" if any(run.gpus for run in runs) else "operation"
-        for title, rows in (("part", _parts(change)), ("line", _lines(change)), (kernels, _kernels(change))):
-            tables.append(_table(f"By {title}, {_unit(change)}", rows, max(run.time for run in runs)))
+        by_part, by_line, by_kernel = (
+            _table(f"By {title}, {_unit(change)}", rows, max(run.time for run in runs))
+            for title, rows in (("part", _parts(change)), ("line", _lines(change)), (kernels, _kernels(change)))
+        )
+        tables += [by_part, by_line, with_short_names(by_kernel)]
     tables.append(Table("The two runs", ("", "before", "after"), tuple(_facts(change))))
     return Page(
         _headline(change, "before"),
@@ -178,9 +184,7 @@ def _lines(change: Change) -> list[_Row]:
 
 def _kernels(change: Change) -> list[_Row]:
     before, after = change.before.kernels, change.after.kernels
-    return (
-        _rows(before, after, None, {name: short_name(name) for name in (*before, *after)}) if before and after else []
-    )
+    return _rows(before, after, None) if before and after else []
 
 
 def _table(title: str, rows: list[_Row], total: float) -> Table:
