@@ -15,7 +15,7 @@ import pytest
 import ipygpu
 from ipygpu import cli, magics
 from ipygpu.server import GpuMonitor, handlers
-from tests.support import cells, layouts
+from tests.support import cells, gpu_runs, layouts
 from tests.support.captures import kineto, span, torch_steps
 from tests.support.servers import Scenario, Server, until
 
@@ -118,6 +118,7 @@ def test_json_keys(lab, env):
         "memory": kernel.json("%gpumem --free"),
         "profile": kernel.json("%gpuprofile t.json"),
         "profile with lines": kernel.json(f"%gpuprofile {with_lines}"),
+        "profile of ranks": kernel.json(f"%gpuprofile {gpu_runs.job(lab.work / 'job', [1000, 9000])}"),
         "comparison": kernel.json(f"%gpuprofile {with_lines} {with_lines}"),
     }
     server = Server(lab)

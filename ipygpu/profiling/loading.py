@@ -17,6 +17,7 @@ from ipygpu.profiling.analysis.ranks import Rank, Ranks
 from ipygpu.profiling.traces import cell, files, notes
 from ipygpu.profiling.traces.model import Progress, Trace
 from ipygpu.profiling.traces.runs import Member, Run
+from ipygpu.system import memory
 
 RunProgress = Callable[[Path, float], None]
 """Is told which file is being read, and what share of the run has been."""
@@ -45,6 +46,7 @@ def load_run(run: Run, progress: RunProgress) -> AnalysedCapture:
         read.append(_as_rank(member, kept[member.path]))
         last_to_arrive = min(read, key=lambda rank: rank.in_collectives)
         kept = {rank.path: kept[rank.path] for rank in (read[0], last_to_arrive)}
+        memory.give_back()
     if not read:
         raise IpygpuError(next(iter(unreadable.values())))
     ranks = Ranks(tuple(read), unreadable, run.world_size)

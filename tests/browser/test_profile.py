@@ -1,12 +1,14 @@
 """A capture and TensorBoard in JupyterLab, under a base_url, with only Jupyter's port in reach."""
 
+import os
 import re
+import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import cells, layouts
+from tests.support import cells, gpu_runs, layouts
 from tests.support.captures import kineto, torch_steps
 from tests.support.ui import THEMES
 
@@ -118,3 +120,25 @@ def test_the_lines_and_the_comparison(lab, ui, env, theme):
     for page in ui.page.locator(".jp-OutputArea .ipygpu").all():
         assert page.evaluate("page => page.scrollWidth <= page.clientWidth + 1")
     ui.keep_cells(f"lines-narrow-{theme}")
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_the_ranks_of_a_job(lab, ui, env, theme):
+    gpu_runs.job(lab.work / "job", [1000, 1200, 61_000, 900], world_size=6)
+    sources = ["%load_ext ipygpu", "%gpuprofile job"]
+    if traces := os.environ.get("IPYGPU_TRACES"):
+        shutil.copytree(f"{traces}/torch_hta_sampled_2ranks", lab.work / "logs/profiler", copy_function=shutil.copyfile)
+        sources.append("%gpuprofile logs/profiler")
+    lab.register("ml", env.with_ipygpu().python)
+    ui.serve(theme=theme)
+    ui.page.set_viewport_size({"width": 1100, "height": 3600})
+    ui.run_notebook(sources)
+    cell = ui.page.locator(".jp-Cell").nth(1)
+    expect(cell).to_contain_text("The other ranks wait for rank 2.")
+    expect(cell.locator(".ipygpu tr", has_text="rank 2 (straggler)")).to_contain_text("66%")
+    expect(cell).to_contain_text("2 of the 6 ranks are missing.")
+    expect(ui.page.locator(".jp-Cell").nth(len(sources) - 1).locator(".js-plotly-plot .legend")).to_contain_text(
+        "communication"
+    )
+    for index in range(1, len(sources)):
+        ui.keep(f"ranks-{index}-{theme}", clip=ui.page.locator(".jp-Cell").nth(index).bounding_box())

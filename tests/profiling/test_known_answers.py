@@ -42,7 +42,7 @@ def test_tensorflow_on_several_gpus():
     assert found["steps"]["mean_ms"] == near(21.3)
     assert found["steps"]["mean_ms"] * found["breakdown"]["device"] == near(14.9)
     assert found["peak_memory"]["GPU_4_bfc"] == 6_208_853_760
-    assert (found["bottleneck"], advice(found)) == ("device", ""), "it is in float16 already"
+    assert (found["bottleneck"], "precision" in advice(found)) == ("device", False), "it is in float16 already"
     assert [round(gpu["busy_fraction"], 2) for gpu in found["devices"] if gpu["kernel_count"]] == [0.75, 0.7]
 
 

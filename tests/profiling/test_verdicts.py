@@ -139,7 +139,7 @@ def test_a_function_is_named_and_a_call_that_waits_for_a_busy_gpu_is_not(load):
                 host.wait("cudaMemcpyAsync")
     profile = load(host.saved())
     found = profile.to_dict()
-    assert found["summary"] == "60% of each step is in `preprocess`, while the GPU waits."
+    assert found["summary"] == "The GPU is idle for 60% of each step while `preprocess` runs."
     first, second = found["lines"][:2]
     assert [first[key] for key in ("file", "line", "function", "ms", "gpu_idle_ms")] == [
         "data.py",

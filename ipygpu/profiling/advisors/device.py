@@ -10,9 +10,9 @@ from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base.profiler import Problem
 from ipygpu.profiling.advisors import evidence
 from ipygpu.profiling.advisors.fixes import NO_ADVICE, can_compile, fix_for
-from ipygpu.profiling.analysis.breakdown import ops_on
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.kernels import REDUCED
+from ipygpu.profiling.analysis.operations import ops_on
 from ipygpu.profiling.traces.model import Kind
 
 _WORTH_ADVICE = 0.2

@@ -5,10 +5,10 @@ from __future__ import annotations
 from ipygpu.display import words
 from ipygpu.display.words import duration, percent
 from ipygpu.findings import Evidence
-from ipygpu.profiling.analysis.breakdown import ops_on
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.layers import ON_DEVICE
 from ipygpu.profiling.analysis.lines import Line
+from ipygpu.profiling.analysis.operations import ops_on
 from ipygpu.profiling.analysis.whole_cell import CellAnalysis
 from ipygpu.profiling.traces.model import Function, Kind
 from ipygpu.profiling.traces.names import short_name
@@ -71,7 +71,7 @@ def slow_start(cell: CellAnalysis) -> str:
 def longest_op(capture: AnalysedCapture, label: str, kind: Kind) -> list[Evidence]:
     """Work on a GPU is that of the one which the verdict is about."""
     analysis = capture.analysis
-    ops = [op for op in analysis.steady_ops if op.kind == kind and not op.on_device]
+    ops = [op for op in capture.operations.steady_ops if op.kind == kind and not op.on_device]
     if analysis.busiest and kind in ON_DEVICE:
         ops = ops_on(capture.trace, analysis.busiest, kind, analysis.window) or ops
     op = min(ops, key=lambda op: (-op.time, op.name), default=None)

@@ -67,14 +67,18 @@ def _many_calls(capture: AnalysedCapture) -> _Advice | None:
     captured = analysis.split
     if analysis.devices or not captured.steps or not capture.split.steps or cell is None:
         return None
-    calls, step = analysis.calls / captured.steps, cell.mean_step or 0
-    are_small = calls and step / calls < _SHORT_CALL_NS and analysis.in_long_ops < _LONG_OPS_SHARE * captured.total
+    calls, step = capture.operations.calls / captured.steps, cell.mean_step or 0
+    are_small = (
+        calls and step / calls < _SHORT_CALL_NS and capture.operations.in_long_ops < _LONG_OPS_SHARE * captured.total
+    )
     if calls >= capture.profiler.many_calls and are_small and not slow_line(capture):
         found = capture.costliest("host")
         facts = [
             *(evidence.of_line(found[0]) if found else ()),
             Evidence("calls", f"{calls:,.0f} a step, taking {duration(step / calls)} each"),
-            evidence.could_save_share(1 - analysis.in_long_ops / captured.total, "all but the long operations"),
+            evidence.could_save_share(
+                1 - capture.operations.in_long_ops / captured.total, "all but the long operations"
+            ),
         ]
         return (
             "warning",

@@ -12,10 +12,10 @@ from ipygpu.profiling import profilers
 from ipygpu.profiling.advisors import evidence
 from ipygpu.profiling.advisors.fixes import NO_ADVICE, can_compile, fix_for
 from ipygpu.profiling.analysis import idle
-from ipygpu.profiling.analysis.breakdown import Op, ops_on
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.functions import Ranges
 from ipygpu.profiling.analysis.idle import Cause
+from ipygpu.profiling.analysis.operations import Op, ops_on
 from ipygpu.profiling.traces.model import Function, Kind
 from ipygpu.profiling.traces.names import short_name
 

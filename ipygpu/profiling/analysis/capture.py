@@ -11,7 +11,7 @@ from ipygpu.findings import Finding
 from ipygpu.frameworks.base.loaders import Loader
 from ipygpu.frameworks.base.profiler import Profiler, TraceFormat
 from ipygpu.profiling import profilers
-from ipygpu.profiling.analysis import communication, functions, idle, kernels
+from ipygpu.profiling.analysis import communication, functions, idle, kernels, operations
 from ipygpu.profiling.analysis.breakdown import Analysis
 from ipygpu.profiling.analysis.functions import Ranges
 from ipygpu.profiling.analysis.idle import Cause
@@ -146,12 +146,16 @@ class AnalysedCapture:
         return lost / max(1, lost + sum(len(lane.ops) for lane in self.trace.lanes if lane.device))
 
     @functools.cached_property
+    def operations(self) -> operations.Operations:
+        return operations.measure(self.trace, self.analysis)
+
+    @functools.cached_property
     def idle(self) -> dict[Cause, Spans]:
         return idle.explain(self.trace, self.analysis)
 
     @functools.cached_property
     def kernels(self) -> kernels.Kernels:
-        return kernels.describe(self.trace, self.analysis)
+        return kernels.describe(self.trace, self.analysis, self.operations.calls)
 
     @functools.cached_property
     def communication(self) -> communication.Communication | None:
@@ -171,7 +175,7 @@ class AnalysedCapture:
 
     @property
     def threads(self) -> tuple[float, ...]:
-        return self.notes.threads if self.notes and self.notes.threads else self.analysis.threads
+        return self.notes.threads if self.notes and self.notes.threads else self.operations.threads
 
     @functools.cached_property
     def lines(self) -> tuple[Line, ...]:

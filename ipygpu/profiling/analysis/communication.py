@@ -6,7 +6,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from ipygpu.profiling.analysis.breakdown import Analysis, ops_on
+from ipygpu.profiling.analysis.breakdown import Analysis
+from ipygpu.profiling.analysis.operations import ops_on
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.model import Kind, Trace
 

@@ -131,7 +131,7 @@ def _kernels(capture: AnalysedCapture) -> dict[str, float]:
     analysis, has_steps = capture.analysis, bool(_widest_split(capture).steps)
     if has_steps != bool(analysis.steps) or not (has_steps or capture.is_typical):
         return {}
-    ops = [op for op in analysis.steady_ops if op.on_device == bool(analysis.devices)]
+    ops = [op for op in capture.operations.steady_ops if op.on_device == bool(analysis.devices)]
     return {op.name: op.time / max(1, analysis.split.steps) for op in ops}
 
 

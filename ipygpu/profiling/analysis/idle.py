@@ -8,7 +8,8 @@ from enum import Enum
 import numpy as np
 
 from ipygpu.profiling.analysis import launches
-from ipygpu.profiling.analysis.breakdown import Analysis, Op, ops_on
+from ipygpu.profiling.analysis.breakdown import Analysis
+from ipygpu.profiling.analysis.operations import Op, ops_on
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Spans, common, joined, without
 from ipygpu.profiling.traces.model import Kind, Trace

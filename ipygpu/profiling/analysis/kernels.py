@@ -7,7 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ipygpu.profiling import profilers
-from ipygpu.profiling.analysis.breakdown import Analysis, ops_on
+from ipygpu.profiling.analysis.breakdown import Analysis
+from ipygpu.profiling.analysis.operations import ops_on
 from ipygpu.profiling.traces.model import Kind, Trace
 
 _MATRIX = re.compile(
@@ -68,7 +69,7 @@ class Kernels:
         return sum(self.by_precision.get(name, 0) for name in precisions)
 
 
-def describe(trace: Trace, analysis: Analysis) -> Kernels:
+def describe(trace: Trace, analysis: Analysis, calls: int) -> Kernels:
     kernels = ops_on(trace, analysis.busiest, Kind.KERNEL, analysis.window) if analysis.busiest else []
     matrix = [(op.name[:_LONGEST_NAME], op.time) for op in kernels if _is_matrix(op.name[:_LONGEST_NAME])]
     by_precision: Counter[str] = Counter()
@@ -83,7 +84,7 @@ def describe(trace: Trace, analysis: Analysis) -> Kernels:
         by_precision=dict(by_precision),
         on_tensor_cores=sum(time for name, time in matrix if _ON_TENSOR_CORES.search(name)),
         elementwise_time=sum(op.time for op in kernels if _ELEMENTWISE.search(op.name[:_LONGEST_NAME])),
-        is_compiled=profilers.get(trace.framework).is_compiled(trace.names, analysis.calls / max(1, count)),
+        is_compiled=profilers.get(trace.framework).is_compiled(trace.names, calls / max(1, count)),
         is_graphed=any(kind == Kind.LAUNCH and "GraphLaunch" in name for name, kind in trace.ops),
     )
 

@@ -37,8 +37,6 @@ def read(path: Path, progress: Progress = lambda share: None) -> Trace:
 
 
 def _read(path: Path, progress: Progress) -> Trace:
-    from ipygpu.profiling.traces import kineto, xplane
-
     if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError("is not a regular file")
     with path.open("rb") as file:
@@ -57,7 +55,13 @@ def _read(path: Path, progress: Progress) -> Trace:
         content = [unpacking.as_utf8(_content(file), encoding)]
     if not content[0] or content[0].isspace():
         raise ValueError("is empty")
-    return kineto.read(content, progress) if heads.JSON.match(content[0]) else xplane.read(content, progress)
+    if heads.JSON.match(content[0]):
+        from ipygpu.profiling.traces import kineto
+
+        return kineto.read(content, progress)
+    from ipygpu.profiling.traces import xplane
+
+    return xplane.read(content, progress)
 
 
 def _recognise_framework(trace: Trace) -> str | None:

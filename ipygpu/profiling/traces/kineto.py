@@ -285,6 +285,9 @@ class _Reader:
         """In nanoseconds since the first of them, and with indexes into `roles`."""
         numbers, starts, lengths, links, serials = (np.array(self._columns.pop(0)) for _ in range(5))
         numbers = np.argsort([self.roles.numbers[role] for role in roles]).astype(np.int32)[numbers]
+        # A mark is an instant, and may come long before any work. It is not to be taken for a record with no time.
+        is_mark = np.array([role.use == _Use.MARK for role in roles], bool)[numbers]
+        lengths[is_mark & (lengths == 0) & (starts != 0)] = 0.001
         keep = kineto_times.possible(starts, lengths, self._windows)
         on_device = np.array([bool(role.place[0]) for role in roles], bool)[numbers[~keep]]
         self._trace.untimed_on_device, self._trace.untimed_on_host = int(on_device.sum()), int((~on_device).sum())

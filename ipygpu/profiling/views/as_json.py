@@ -73,10 +73,11 @@ def as_json(capture: AnalysedCapture, since_last_run: Change | None) -> dict[str
         **_ranks(capture.ranks),
         "top_ops": [
             {"name": op.name, "on": "device" if op.on_device else "host", "self_ms": _ms(op.time), "count": op.count}
-            for op in analysis.top_ops
+            for op in capture.operations.top_ops
         ],
         "copies": [
-            {"name": op.name, "total_ms": _ms(op.time), "count": op.count, "bytes": op.size} for op in analysis.copies
+            {"name": op.name, "total_ms": _ms(op.time), "count": op.count, "bytes": op.size}
+            for op in capture.operations.copies
         ],
         "peak_memory": dict(capture.trace.peaks),
         "cpu": {

@@ -11,9 +11,9 @@ from ipygpu.display.words import duration, percent
 from ipygpu.findings import Finding, verdict_of
 from ipygpu.profiling import advisors
 from ipygpu.profiling.advisors.evidence import amount_of
-from ipygpu.profiling.analysis.breakdown import Op
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.comparison import Change
+from ipygpu.profiling.analysis.operations import Op
 from ipygpu.profiling.traces.names import short_name
 from ipygpu.profiling.views import comparison, listing, tables
 from ipygpu.profiling.views.formats import when, where
@@ -36,8 +36,8 @@ def build_page(capture: AnalysedCapture, since_last_run: Change | None) -> Page:
     analysis, findings = capture.analysis, advisors.advise(capture)
     of_all = " of all the GPUs together" if len(analysis.devices) > 1 else ""
     tops = (
-        (f"Top kernels{of_all}", [op for op in analysis.steady_ops if op.on_device]),
-        ("Top operations on the CPU", [op for op in analysis.steady_ops if not op.on_device]),
+        (f"Top kernels{of_all}", [op for op in capture.operations.steady_ops if op.on_device]),
+        ("Top operations on the CPU", [op for op in capture.operations.steady_ops if not op.on_device]),
     )
     steps, (ranks, more_ranks) = analysis.split.steps, tables.ranks(capture.ranks)
     # That there is no GPU is true of every cell here, so it gets one line, below what is particular to this one.
@@ -142,7 +142,7 @@ def _ops(title: str, ops: list[Op], steps: int, among: list[Op]) -> Table:
 def _copies(capture: AnalysedCapture) -> Table:
     rows = tuple(
         (op.name, duration(op.time), f"{op.count:,}", "" if op.size is None else words.size(op.size))
-        for op in capture.analysis.copies
+        for op in capture.operations.copies
     )
     return with_short_names(Table("Copies", ("", "in all", "calls", "size"), rows))
 

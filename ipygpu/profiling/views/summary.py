@@ -9,6 +9,7 @@ from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.idle import Cause
 
 _NOTABLE_SHARE = 0.1
+_NAMED_SHARE = 0.2
 
 
 def summarise(capture: AnalysedCapture) -> str:
@@ -98,8 +99,8 @@ def _why_the_gpu_waits(capture: AnalysedCapture) -> str:
         return f"The GPU is idle for {share} of {whole} because {quoted(call.name)} blocks the CPU{where}."
     if capture.has_idle_times and (found := capture.costliest("host")):
         return f"{percent(found[1])} of {whole} is in {name_of(found[0])}, while the GPU waits."
-    if place and cause is not Cause.LAUNCHING:
-        return f"{percent(place[1] / total)} of {whole} is in {quoted(place[0].name)}, while the GPU waits."
+    if place and cause is not Cause.LAUNCHING and place[1] >= _NAMED_SHARE * total:
+        return f"The GPU is idle for {percent(place[1] / total)} of {whole} while {quoted(place[0].name)} runs."
     idle = percent(1 - capture.split.share("device", "communication", "transfer"))
     return f"The GPU waits for the CPU: it is idle for {idle} of {whole}."
 
