@@ -67,7 +67,8 @@ def test_work_from_before_the_capture_is_not_the_first_steps(load):
     for _ in host.steps(2):
         host.launch("gemm", 60_000, stream=8)
     for event in host.events:
-        event["ts"] += 50_000 * (event["name"] == "gemm")
+        if event["name"] == "gemm":
+            event["ts"] += 50_000
     profile = load(host.saved())
     assert profile.to_dict()["steps"]["max_ms"] == pytest.approx(60, abs=0.2)
     assert "earlier" not in repr(profile)

@@ -90,7 +90,7 @@ def describe(trace: Trace, analysis: Analysis, calls: int) -> Kernels:
 
 
 def _is_matrix(name: str) -> bool:
-    """torch.compile names an elementwise kernel after the operations around it, such as a convolution."""
+    """A generated elementwise kernel is named after the operations around it, such as a convolution."""
     return bool(_MATRIX.search(name)) and not name.startswith(("triton_poi", "triton_per", "triton_red"))
 
 
