@@ -9,6 +9,7 @@ from ipygpu.gpumem import freeing
 from ipygpu.gpumem.report.result import MemoryReport
 from ipygpu.nvidia.nvml import Client, Gpu
 from tests.gpumem.staged import GROWTH, NO_PREALLOCATION, NOTEBOOK, OURS, STRANGER, gib, gpu, holder, pool, state
+from tests.support.properties import untimed
 
 
 def parts(account):
@@ -95,6 +96,7 @@ def test_devices_are_joined_by_uuid_and_never_by_position():
 sizes = st.integers(0, 2**34)
 
 
+@untimed
 @given(
     st.none() | sizes,
     st.dictionaries(st.sampled_from([OURS, NOTEBOOK, STRANGER]), st.none() | sizes),

@@ -7,16 +7,15 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ipygpu
 from ipygpu.profiling.traces import intervals
 from tests.support.captures import kineto, span, torch_steps, xplane
+from tests.support.properties import untimed
 
-quick = settings(
-    derandomize=True, database=None, deadline=None, max_examples=80, suppress_health_check=list(HealthCheck)
-)
+quick = settings(untimed, max_examples=80)
 pairs = st.lists(
     st.tuples(st.integers(-20, 60), st.integers(0, 25)).map(lambda pair: (pair[0], sum(pair))), max_size=14
 )

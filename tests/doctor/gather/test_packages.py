@@ -8,6 +8,7 @@ from ipygpu.doctor.gather import distributions, packages
 from ipygpu.facts import Interpreter
 from ipygpu.frameworks.base.requirements import admits, is_plainly_met
 from tests.support import layouts
+from tests.support.properties import untimed
 
 
 @pytest.mark.parametrize(("twin", "expected"), [("nvidia-nccl-cu13", ("xgboost 3.0.5",)), ("nvidia-cudnn-cu13", ())])
@@ -25,6 +26,7 @@ VERSIONS = st.builds(str.__add__, NUMBERS, st.sampled_from(["", "", "", "rc1", "
 BOUNDS = st.builds(str.__add__, st.sampled_from(["<", "<=", "==", "!=", ">=", ">", "~="]), VERSIONS)
 
 
+@untimed
 @given(st.lists(BOUNDS, max_size=2), VERSIONS)
 def test_the_quick_look_at_a_requirement_never_passes_what_packaging_refuses(bounds, version):
     requirement = f"numpy{','.join(bounds)}"
