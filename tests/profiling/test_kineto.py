@@ -222,6 +222,7 @@ def test_damage_is_named(old, new, message):
 
 def test_the_parsed_file_is_never_in_memory_whole():
     content, shares = text([span("kernel", "k" * 2000, 0, 1)] * 2000), []
+    kineto.read([content], lambda share: None)  # NumPy imports some of its modules at their first use
     tracemalloc.start()
     try:
         kineto.read([content], shares.append)
