@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from ipygpu.display import words
-from ipygpu.display.words import duration, percent
+from ipygpu.display.words import percent
 from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base.profiler import Problem
 from ipygpu.profiling.advisors import evidence
@@ -37,14 +37,12 @@ def communication_bound(capture: AnalysedCapture) -> Iterator[Finding]:
     share = capture.analysis.split.share("communication")
     if found is None or not (is_limit or (share >= _NOTABLE_SHARE and capture.is_typical)):
         return
-    steps = capture.analysis.split.steps
-    number = f"{found.count / steps:,.0f} a step" if steps else f"{found.count:,}"
     facts = [
         Evidence(
             "exposed", f"{evidence.captured(capture, found.exposed)} ({percent(share)}), with no computing beside it"
         ),
         Evidence("hidden", f"{evidence.captured(capture, found.hidden)}, behind other work"),
-        Evidence(f"{found.sort}s", f"{number}, of {duration(found.time / found.count)} on average"),
+        Evidence(f"{found.sort}s", evidence.how_many(capture, found.count, found.time)),
     ]
     if not are_many_and_small(capture):
         facts += evidence.longest_op(capture, "longest", Kind.COLLECTIVE)

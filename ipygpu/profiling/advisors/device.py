@@ -12,7 +12,7 @@ from ipygpu.profiling.advisors import evidence
 from ipygpu.profiling.advisors.fixes import NO_ADVICE, can_compile, fix_for
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.kernels import REDUCED
-from ipygpu.profiling.analysis.operations import ops_on
+from ipygpu.profiling.analysis.operations import by_time, ops_on
 from ipygpu.profiling.traces.model import Kind
 
 _WORTH_ADVICE = 0.2
@@ -115,7 +115,7 @@ def startup_bound(capture: AnalysedCapture) -> Iterator[Finding]:
     if capture.bottleneck != "startup":
         return
     calls = ops_on(capture.trace, None, Kind.LAUNCH, capture.analysis.startup)
-    longest = sorted(calls, key=lambda op: (-op.time, op.name))[:3]
+    longest = sorted(calls, key=by_time)[:3]
     facts = (
         Evidence("starting up", evidence.amount_of(capture, "startup")),
         *(Evidence("inside", f"{words.shortened(op.name, 72)}, for {words.duration(op.time)}") for op in longest),

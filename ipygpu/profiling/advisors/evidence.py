@@ -8,7 +8,7 @@ from ipygpu.findings import Evidence
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.layers import ON_DEVICE
 from ipygpu.profiling.analysis.lines import Line
-from ipygpu.profiling.analysis.operations import ops_on
+from ipygpu.profiling.analysis.operations import by_time, ops_on
 from ipygpu.profiling.analysis.whole_cell import CellAnalysis
 from ipygpu.profiling.traces.model import Function, Kind
 from ipygpu.profiling.traces.names import short_name
@@ -27,6 +27,13 @@ def amount_of(capture: AnalysedCapture, part: str) -> str:
 def captured(capture: AnalysedCapture, nanoseconds: float) -> str:
     """For a time within the captured steps."""
     return amount(nanoseconds, capture.analysis.split.steps)
+
+
+def how_many(capture: AnalysedCapture, count: int, time: float) -> str:
+    """For events within the captured steps, which take `time` in all."""
+    steps = capture.analysis.split.steps
+    number = f"{count / steps:,.0f} a step" if steps else f"{count:,}"
+    return f"{number}, of {duration(time / count)} on average"
 
 
 def could_save(capture: AnalysedCapture, nanoseconds: float, because: str) -> Evidence:
@@ -74,7 +81,7 @@ def longest_op(capture: AnalysedCapture, label: str, kind: Kind) -> list[Evidenc
     ops = [op for op in capture.operations.steady_ops if op.kind == kind and not op.on_device]
     if analysis.busiest and kind in ON_DEVICE:
         ops = ops_on(capture.trace, analysis.busiest, kind, analysis.window) or ops
-    op = min(ops, key=lambda op: (-op.time, op.name), default=None)
+    op = min(ops, key=by_time, default=None)
     return [Evidence(label, f"{short_name(op.name)}, {captured(capture, op.time)}")] if op else []
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ipygpu.display.words import duration
 from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base.profiler import Problem
 from ipygpu.profiling import profilers
@@ -15,7 +14,7 @@ from ipygpu.profiling.analysis import idle
 from ipygpu.profiling.analysis.capture import AnalysedCapture
 from ipygpu.profiling.analysis.functions import Ranges
 from ipygpu.profiling.analysis.idle import Cause
-from ipygpu.profiling.analysis.operations import Op, ops_on
+from ipygpu.profiling.analysis.operations import Op, by_time, ops_on
 from ipygpu.profiling.traces.model import Function, Kind
 from ipygpu.profiling.traces.names import short_name
 
@@ -90,13 +89,12 @@ def _where(capture: AnalysedCapture, cause: Cause) -> list[Evidence]:
 def longest_call(capture: AnalysedCapture, cause: Cause) -> Op | None:
     kind = {Cause.SYNCHRONISATION: Kind.WAIT, Cause.CPU_OPS: Kind.OP}.get(cause, Kind.LAUNCH)
     calls = ops_on(capture.trace, None, kind, capture.idle[cause])
-    return min(calls, key=lambda op: (-op.time, op.name), default=None)
+    return min(calls, key=by_time, default=None)
 
 
 def _launching(capture: AnalysedCapture) -> Advice:
-    kernels, steps = capture.kernels, capture.analysis.split.steps
-    number = f"{kernels.count / steps:,.0f} a step" if steps else f"{kernels.count:,}"
-    facts = [Evidence("kernels", f"{number}, of {duration(kernels.mean)} on average")] if kernels.count else []
+    kernels = capture.kernels
+    facts = [Evidence("kernels", evidence.how_many(capture, kernels.count, kernels.time))] if kernels.count else []
     if kernels.is_graphed:
         facts.append(Evidence("already", "the code uses CUDA graphs"))
         fix = Fix("Use a larger batch, or bring more of the step into the graph.")

@@ -54,7 +54,7 @@ def in_python(trace: Trace) -> Ranges:
     """
     profiler, kinds = profilers.get(trace.framework), trace.kinds
     is_shown = np.array([not profiler.owns_file(function.file) for function in trace.functions], bool)
-    threads = {lane.thread: lane for lane in trace.lanes if not lane.device}
+    threads = {lane.thread: lane for lane in trace.threads}
     lanes = []
     for lane in trace.python:
         if (thread := threads.get(lane.thread)) is None:

@@ -12,7 +12,7 @@ from ipygpu.profiling.analysis.breakdown import Analysis
 from ipygpu.profiling.analysis.operations import Op, ops_on
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Spans, common, joined, without
-from ipygpu.profiling.traces.model import Kind, Trace
+from ipygpu.profiling.traces.model import Kind, Trace, running
 
 _REFILL_NS = 200_000
 """After a wait the GPU's queue is empty. The host is given this long to get the next kernel to it."""
@@ -42,9 +42,9 @@ def explain(trace: Trace, analysis: Analysis) -> dict[Cause, Spans]:
         return {}
     idle = without(analysis.window, analysis.layers.busy)
     threads, kinds = launches.threads_of(trace, analysis.busiest), trace.kinds
-    waits = launches.during(threads, kinds == Kind.WAIT)
-    copies = launches.during(threads, launches.calls(trace, launches.COPIES))
-    starting = launches.during(threads, launches.calls(trace, launches.STARTS_WORK))
+    waits = running(threads, kinds == Kind.WAIT)
+    copies = running(threads, launches.calls(trace, launches.COPIES))
+    starting = running(threads, launches.calls(trace, launches.STARTS_WORK))
     runs = intervals.union(starting.starts, starting.ends + _QUIET_NS)
     brief = without(idle, intervals.longer_than(_REFILL_NS, idle))
     # Kernels that were queued long ago still have small gaps between them. A waiting host does not cause those.
@@ -57,8 +57,8 @@ def explain(trace: Trace, analysis: Analysis) -> dict[Cause, Spans]:
         Cause.COMPILE: trace.during(Kind.COMPILE),
         Cause.COPY: without(intervals.longer_than(_REFILL_NS, copies), queued),
         Cause.SYNCHRONISATION: without(joined(waits, _refills(waits, idle)), queued),
-        Cause.ALLOCATION: launches.during(threads, launches.calls(trace, launches.ALLOCATES)),
-        Cause.COLLECTIVES: joined(launches.during(threads, starts_collective), analysis.layers.communication),
+        Cause.ALLOCATION: running(threads, launches.calls(trace, launches.ALLOCATES)),
+        Cause.COLLECTIVES: joined(running(threads, starts_collective), analysis.layers.communication),
         Cause.LAUNCHING: joined(Spans(runs.starts, runs.ends - _QUIET_NS), brief),
         Cause.CPU_OPS: trace.during(Kind.OP),
         Cause.PYTHON: idle,
@@ -81,8 +81,7 @@ def _refills(waits: Spans, idle: Spans) -> Spans:
 
 def blocking_copy(trace: Trace, analysis: Analysis, blocked: Spans) -> Op | None:
     """The kind of copy whose calls have most of the blocked time. Its own `time` is that on the GPU."""
-    threads, is_copy = [lane for lane in trace.lanes if not lane.device], launches.calls(trace, launches.COPIES)
-    calls, launched = launches.during(threads, is_copy), launches.follow(trace)
+    calls, launched = running(trace.threads, launches.calls(trace, launches.COPIES)), launches.follow(trace)
     if not calls.total:
         return None
     copies = np.flatnonzero(trace.kinds[launched.ops] == Kind.TRANSFER)

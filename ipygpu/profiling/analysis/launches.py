@@ -54,18 +54,13 @@ def follow(trace: Trace) -> Launched:
 def threads_of(trace: Trace, device: str) -> list[Lane]:
     """The threads that launch this GPU's work or, if the capture does not tell, all of them."""
     work = _column([lane.links for lane in trace.lanes if lane.device == device and lane.links is not None])
-    threads, work = [lane for lane in trace.lanes if not lane.device], work[work > 0]
+    threads, work = trace.threads, work[work > 0]
     return [lane for lane in threads if lane.links is not None and np.isin(lane.links, work).any()] or threads
 
 
 def calls(trace: Trace, pattern: re.Pattern[str]) -> Array:
     """For each op, whether it is a call into CUDA with such a name."""
     return np.array([kind == Kind.LAUNCH and bool(pattern.match(name)) for name, kind in trace.ops], bool)
-
-
-def during(lanes: list[Lane], wanted: Array) -> intervals.Spans:
-    picks = [(lane, wanted[lane.ops]) for lane in lanes]
-    return intervals.joined(*(intervals.Spans(lane.starts[keep], lane.ends[keep]) for lane, keep in picks))
 
 
 def blocked(trace: Trace) -> intervals.Spans:

@@ -100,7 +100,7 @@ def _self_times(
     return times, counts, tuple(sorted(filter(None, threads), reverse=True))
 
 
-def _by_time(op: Op) -> tuple[int, str]:
+def by_time(op: Op) -> tuple[int, str]:
     return -op.time, op.name
 
 
@@ -111,9 +111,9 @@ def _top_ops(trace: Trace, times: Array, counts: Array) -> tuple[Op, ...]:
         for (name, kind), index in trace.ops.items()
         if kind in _LISTED and counts[index]
     ]
-    ops.sort(key=_by_time)
+    ops.sort(key=by_time)
     kept = [op for op in ops if op.on_device][:_MOST_OPS] + [op for op in ops if not op.on_device][:_MOST_OPS]
-    return tuple(sorted(kept, key=_by_time))
+    return tuple(sorted(kept, key=by_time))
 
 
 def _copies(trace: Trace, kinds: Array) -> tuple[Op, ...]:
@@ -127,4 +127,4 @@ def _copies(trace: Trace, kinds: Array) -> tuple[Op, ...]:
         for (name, kind), index in trace.ops.items()
         if kind in (Kind.TRANSFER, Kind.DEVICE_COPY)
     ]
-    return tuple(sorted(copies, key=_by_time)[:_MOST_OPS])
+    return tuple(sorted(copies, key=by_time)[:_MOST_OPS])

@@ -10,7 +10,7 @@ import numpy as np
 from ipygpu.profiling.analysis import launches
 from ipygpu.profiling.traces import intervals
 from ipygpu.profiling.traces.intervals import Array, Spans
-from ipygpu.profiling.traces.model import Kind, Lane, Trace
+from ipygpu.profiling.traces.model import Kind, Lane, Trace, running
 
 _SLOW_CALL_NS = 5_000_000
 _SLOW_ALLOCATION_NS = 100_000_000
@@ -22,7 +22,7 @@ def find(trace: Trace) -> Spans:
     kinds, found = trace.kinds, [trace.during(Kind.STARTUP)]
     starts_work, allocates = launches.calls(trace, launches.STARTS_WORK), launches.calls(trace, launches.ALLOCATES)
     copies = launches.calls(trace, launches.COPIES)
-    threads = [lane for lane in trace.lanes if not lane.device] if (kinds == Kind.LAUNCH).any() else []
+    threads = trace.threads if (kinds == Kind.LAUNCH).any() else []
     first_step_end = min((end for _, end in trace.steps), default=np.iinfo(np.int64).max)
     for lane in threads:
         lengths = lane.ends - lane.starts
@@ -44,8 +44,7 @@ def _first_launches(trace: Trace) -> Array:
     if len(launched.ops):
         firsts: Array = launched.launched_at[np.unique(launched.ops, return_index=True)[1]]
         return firsts
-    threads = [lane for lane in trace.lanes if not lane.device]
-    return launches.during(threads, launches.calls(trace, launches.STARTS_WORK)).starts[:1]
+    return running(trace.threads, launches.calls(trace, launches.STARTS_WORK)).starts[:1]
 
 
 def _only_at_first(lane: Lane, is_slow: Array, first_step_end: int, *, has_steps: bool) -> Array:

@@ -140,6 +140,10 @@ class Trace:
         """Those that did work, with GPU 2 before GPU 10."""
         return sorted({lane.device for lane in self.lanes if lane.device}, key=lambda name: (len(name), name))
 
+    @property
+    def threads(self) -> list[Lane]:
+        return [lane for lane in self.lanes if not lane.device]
+
     def during(self, *kinds: Kind, device: str | None = None) -> Spans:
         """When an event of these kinds was running: on that device, or else on the host."""
         return self._spans(np.isin(self.kinds, kinds), device)
@@ -149,7 +153,12 @@ class Trace:
         return self._spans(np.array([is_wanted(name) for name, _ in self.ops], bool), None)
 
     def _spans(self, wanted: Array, device: str | None) -> Spans:
-        if not wanted.any():
-            return intervals.of([])
-        lanes = [(lane, wanted[lane.ops]) for lane in self.lanes if lane.device == device]
-        return intervals.joined(*(intervals.union(lane.starts[keep], lane.ends[keep]) for lane, keep in lanes))
+        return running([lane for lane in self.lanes if lane.device == device], wanted)
+
+
+def running(lanes: list[Lane], wanted: Array) -> Spans:
+    """When any of these lanes ran an op that is wanted."""
+    if not wanted.any():
+        return intervals.of([])
+    picks = [(lane, wanted[lane.ops]) for lane in lanes]
+    return intervals.joined(*(intervals.union(lane.starts[keep], lane.ends[keep]) for lane, keep in picks))
