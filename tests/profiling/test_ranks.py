@@ -68,3 +68,8 @@ def test_the_page_of_many_ranks_is_small_and_shows_the_straggler_at_once(tmp_pat
     assert "rank 63 (straggler)" in repr(profile)
     assert "rank 62" in profile.to_html()
     assert len(json.dumps([profile.to_html(), profile._timeline().plotly(), repr(profile)])) < 1_000_000
+
+
+def test_an_impossible_world_size_counts_as_unknown(tmp_path):
+    found = ipygpu.load_profile(job(tmp_path, [1000, 30_000], world_size=10**12)).to_dict()
+    assert ([rank["rank"] for rank in found["ranks"]], found["missing_ranks"]) == ([0, 1], [])

@@ -20,6 +20,7 @@ FIRST_BYTES = 2**10
 _HEAD_BYTES = 2**16
 _LONGEST_HEAD = 2**22  # a large job lists every rank of every process group before its first event
 _QUICK_TO_UNPACK = 2**17
+_MOST_RANKS = 2**20
 _YEAR_2015 = 1.42e9
 _XPLANE = re.compile(
     rb"\x0a[\x80-\xff]{0,5}[\0-\x7f](\x08[\x80-\xff]{0,9}[\0-\x7f])?\x12.(/host:|/device:|Task Env)", re.DOTALL
@@ -95,6 +96,8 @@ class KinetoHead:
         if self.rank is None and (info := re.search(rb'"distributedInfo"\s*:\s*\{', text)):
             fields = text[info.end() :]
             self.rank, self.world_size = _whole_number(b"rank", fields), _whole_number(b"world_size", fields)
+            if (self.world_size or 0) > _MOST_RANKS:  # it is damaged, and listing who is missing would never end
+                self.world_size = None
         if (base := _whole_number(b"baseTimeNanoseconds", text)) is not None:
             self.base = base / 1e9
 
@@ -151,11 +154,12 @@ def nsight_session(path: Path) -> Session | None:
     """None for another program's database."""
     import sqlite3
 
+    from ipygpu.profiling.traces.nsight import read_only_address
+
     session = None
-    # Immutable, so that it takes no lock and leaves no journal beside the file.
     with (
         suppress(sqlite3.Error, TypeError, ValueError),
-        closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as database,
+        closing(sqlite3.connect(read_only_address(path), uri=True)) as database,
     ):
         tables = [name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         if any(name.startswith(("CUPTI_ACTIVITY_KIND_", "TARGET_INFO_")) for name in tables):

@@ -56,7 +56,7 @@ _Model = tuple[str | None, int, int]
 
 def read(path: Path, progress: Progress) -> Trace:
     try:
-        with closing(sqlite3.connect(_address(path), uri=True)) as connection:
+        with closing(sqlite3.connect(read_only_address(path), uri=True)) as connection:
             database = _Database(connection)
             if database.size > path.stat().st_size:
                 raise ValueError(_DAMAGED)
@@ -67,7 +67,7 @@ def read(path: Path, progress: Progress) -> Trace:
         raise ValueError(_DAMAGED) from None
 
 
-def _address(path: Path) -> str:
+def read_only_address(path: Path) -> str:
     """Being immutable, the file gets no lock, journal or index beside it."""
     address = path.absolute().as_uri()
     if not address.startswith("file:///"):  # SQLite takes a Windows share only as part of the path
