@@ -1,6 +1,7 @@
 """What keeps a capture from endangering the kernel, and the clock that joins it to the lines. On real frameworks."""
 
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -31,9 +32,10 @@ def last(kernel):
 def test_the_lines_clock_agrees_with_the_frameworks_and_memory_is_bounded(lab, cpu_env, work):
     kernel = lab.kernel_in(cpu_env)
     kernel.run(f"{work}\nx, big = np.ones(4), np.ones((700, 700))\nx + x, float(np.sum(big @ big))\n{MEMORY}")
+    kernel.run("sleeps = []")
     kernel.run("""%%gpuprofile --memory 0
 for _ in ipygpu.steps(range(8)):
-    time.sleep(0.15)
+    began = time.perf_counter_ns(); time.sleep(0.15); sleeps.append((began, time.perf_counter_ns()))
     for _ in range(6): float(np.sum(big @ big))""")
     capture = ipygpu.load_profile(last(kernel)["path"])._capture
     cell, trace = capture.cell.cell, capture.trace
@@ -48,8 +50,14 @@ for _ in ipygpu.steps(range(8)):
     products = intervals.shifted(
         trace.while_running(lambda name: "matmul" in name.lower() or "dot" in name), -trace.clock_offset
     )
+    # The cell's own readings judge both. JAX's events are shorter than a sample, so samples can't judge them.
+    slept = intervals.of(kernel.value("sleeps"))
+    assert len(products.starts) >= 8 * 6
+    assert intervals.overlap(products, slept) < 8 * 200_000
     assert asleep.total > 1e9
-    assert intervals.overlap(products, asleep) < 0.1 * products.total
+    errors = [min(asleep.starts - start, key=abs) for start in slept.starts]
+    errors += [min(asleep.ends - end, key=abs) for end in slept.ends]
+    assert abs(median(errors)) < 4_000_000, "an edge can be a sample early or late, but not all of them the same way"
 
     before = kernel.value("megabytes('VmRSS:')")
     kernel.run("pathlib.Path('/proc/self/clear_refs').write_text('5')")
