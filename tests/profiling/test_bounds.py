@@ -119,3 +119,23 @@ def steps():
     found = last(kernel)
     assert (found["steps"], found["cell"]["steps"]["count"] > 2) == (None, True)
     assert b'"all"' in Path(found["path"]).read_bytes()
+
+
+@each_framework
+def test_a_false_alarm_about_memory_never_costs_steps(lab, cpu_env, work):
+    kernel = lab.kernel_in(cpu_env)
+    kernel.run(f"""{work}\nx, kept = np.ones(4), []\nx + x\n{MEMORY}
+def grow_as_a_profiler_does():
+    for _ in range(300):
+        kept.append(b"x" * 100_000)
+        end = time.process_time() + 0.002
+        while time.process_time() < end: pass""")
+    for growing_step, ending in ((2, "end"), (14, "memory")):
+        kernel.run(f"""%%gpuprofile --memory 80 --seconds 0 --logdir step-{growing_step}
+for step in ipygpu.steps(range(17)):
+    x + x
+    if step == {growing_step}: grow_as_a_profiler_does()""")
+        found = last(kernel)
+        assert (len(step_times(found)) >= 13, found["capture"]["ended_by"]) == (True, ending)
+        (folder,) = (lab.work / f"step-{growing_step}").glob("*/plugins")
+        assert Path(found["path"]).is_relative_to(folder), "only the capture that is shown is kept"

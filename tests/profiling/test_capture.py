@@ -42,7 +42,7 @@ model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 model.fit(batches(), steps_per_epoch=12, verbose=0)
 """
-STALLS_IN_TWO_FIRST_STEPS = """%%gpuprofile
+STALLS_IN_TWO_FIRST_STEPS = """%%gpuprofile --memory 0
 train, pauses = big.train_function, iter([1, 1])
 big.train_function = lambda batches: (time.sleep(next(pauses, 0)), train(batches))[1]
 big.fit(rows, verbose=0);
@@ -107,7 +107,8 @@ def test_keras_agrees_with_xprof(lab, cpu_env):
     assert "Profiler session" not in cell.stream("stderr")
     assert "waits for input" in cell.displays[-2]["text/plain"]
     starved, hooks = last(kernel), kernel.value(HOOKS)
-    kernel.run("%%gpuprofile\nbig = model(1024)\nbig.fit(rows, verbose=0);")
+    # XProf is to judge all 21 steps, and this model's heap can grow to the bound on memory within them.
+    kernel.run("%%gpuprofile --memory 0\nbig = model(1024)\nbig.fit(rows, verbose=0);")
     busy = last(kernel)
     assert kernel.value("int(big.optimizer.iterations)") == 30
     assert kernel.value(HOOKS) == hooks

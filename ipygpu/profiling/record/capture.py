@@ -43,6 +43,15 @@ def _watched_modules() -> list[str]:
     return [module for name, profiler in profilers.every().items() for module in (name, *profiler.other_modules)]
 
 
+def _keep_fuller(earlier: Recording | None, later: Recording) -> Recording:
+    """Returns the one with more steps, and discards the other."""
+    if earlier is None:
+        return later
+    kept, other = (earlier, later) if earlier.finished_steps > later.finished_steps else (later, earlier)
+    other.discard()
+    return kept
+
+
 class Capture:
     marks: CaptureMarks
     _whole_cell: WholeCell
@@ -62,6 +71,8 @@ class Capture:
         self._restarting = threading.RLock()
         self._last_chance: Recording | None = None
         """A recording that is not to be followed by another."""
+        self._earlier: Recording | None = None
+        """The fullest recording before the present one. The cell may have too few steps left to better it."""
         self._has_waited_for_steps = self._is_finishing = False
         self._cell: cell.Cell | None = None
         self.profile = Profile()
@@ -163,8 +174,7 @@ class Capture:
                     return
                 self._bounds = replace(self._bounds, tolerance=recording.next_tolerance)
                 self._start_recording()
-                if is_false_alarm:
-                    recording.discard()
+                self._earlier = _keep_fuller(self._earlier, recording)
 
     # Ending
 
@@ -183,6 +193,9 @@ class Capture:
                 if self._cell is None:
                     with interrupts.deferred():
                         self._cell = self._whole_cell.finish(marks.inputs.loaders, marks.inputs.trained_on)
+        if recording:
+            earlier, self._earlier = self._earlier, None
+            marks.recording = recording = _keep_fuller(earlier, recording)
         was_used = recording or self._cupti_fault  # the code may have imported it, and no more
         details = replace(self._cell.details, framework=self._framework if was_used else None, failed=failed)
         if recording:
