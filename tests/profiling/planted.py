@@ -387,8 +387,11 @@ compiled(weights), layers(weights);""",
 VALIDATION = {
     "keras": (
         """
-dataset = tf.data.Dataset.from_tensors(batch()).repeat(10)
-held_out = tf.data.Dataset.range(80).map(example).batch(4)""",
+# The autotuner's thread can oversleep the end of an epoch by as long again, which would hide the gain.
+untuned = tf.data.Options()
+untuned.autotune.enabled = False
+dataset = tf.data.Dataset.from_tensors(batch()).repeat(10).with_options(untuned)
+held_out = tf.data.Dataset.range(80).map(example).batch(4).with_options(untuned)""",
         "model.fit(dataset, validation_data=held_out, epochs=2, verbose=0);",
         "num_parallel_calls",
     ),
