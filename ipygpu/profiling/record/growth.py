@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 
 import psutil
 
@@ -56,17 +57,20 @@ class NewBuffer:
         self._position: object = None
         self._unfilled = 0
 
-    def was_filling(self, position: object) -> bool:
+    def was_filling(self, find_position: Callable[[], object]) -> bool:
         """Since the last call. Some buffers are never filled, so one counts only until the code shows any progress."""
         reserved, resident = memory.reserved(self._process), memory.private(self._process)
         jump, growth = reserved - self._reserved, max(0, resident - self._resident)
         self._reserved, self._resident = reserved, resident
         if jump >= _LEAST_BUFFER:
-            self._position, self._unfilled = None, jump - growth  # `position` may be from before the jump
+            self._position, self._unfilled = None, jump - growth
             return True
-        was_filling, has_moved = self._unfilled > 0, jump != 0 or self._position not in (None, position)
+        if self._unfilled <= 0:
+            return False
+        position = find_position()
+        has_moved = jump != 0 or self._position not in (None, position)
         self._position, self._unfilled = position, 0 if has_moved else self._unfilled - growth
-        return was_filling
+        return True
 
 
 class Growth:

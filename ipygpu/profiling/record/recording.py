@@ -26,7 +26,6 @@ from ipygpu.profiling import DEFAULT_MEMORY, profilers
 from ipygpu.profiling.record import folders, stacks
 from ipygpu.profiling.record.cpu_usage import CpuUsage
 from ipygpu.profiling.record.growth import NewBuffer
-from ipygpu.profiling.record.snapshot import Snapshot
 from ipygpu.profiling.record.stderr import filter_stderr
 from ipygpu.profiling.record.watchdog import Watchdog
 from ipygpu.profiling.record.whole_cell import WholeCell
@@ -194,7 +193,7 @@ class Recording:
         is_compiling, thread = self._cell.sampler.activity >= Activity.COMPILE, self._cell.thread
         if not self._profiler.runs_one_op_at_a_time:
             return is_compiling
-        was_filling = self._buffer.was_filling(Snapshot().position(thread))
+        was_filling = self._buffer.was_filling(self._watchdog.position)
         return was_filling or is_compiling or cpus.works_without_the_gil(thread)
 
     def _can_stop_in(self, frame: FrameType) -> bool:

@@ -24,10 +24,12 @@ class OnMainThread:
 
     def __init__(self, function: Callable[[FrameType], None]) -> None:
         self._is_running = False
+        self.calls = 0
 
         def handle(_: int, frame: FrameType | None) -> None:
             if frame and not self._is_running:
                 self._is_running = True
+                self.calls += 1
                 try:
                     function(frame)
                 finally:
@@ -96,6 +98,15 @@ class Watchdog:
             return "memory"
         deadline = self.deadline
         return "seconds" if deadline is not None and time.monotonic() > deadline else None
+
+    def position(self) -> object:
+        """It differs from the last answer if the cell's thread has run any Python since."""
+        instruction = Snapshot().position(self._target)
+        if self._on_main is None:
+            return instruction
+        calls = self._on_main.calls  # a tight loop is nearly always seen at the same instruction
+        self._on_main.request()
+        return instruction, calls
 
     def _is_good_moment(self) -> bool:
         frame = Snapshot().tops.get(self._target)
