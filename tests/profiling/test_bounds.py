@@ -90,11 +90,13 @@ def test_pytorch_stops_without_step_marks(lab, cpu_env):
     kernel.run("%%gpuprofile --memory 60 --seconds 0\nunfilled = torch.empty(250_000_000); tiny_operations(1)")
     assert (last(kernel)["capture"]["ended_by"], last(kernel)["top_ops"][0]["count"] < 30_000) == ("memory", True)
 
-    kernel.run("""%%gpuprofile
+    # There are steps enough for a second capture, should a false alarm end the first.
+    kernel.run("""%%gpuprofile --steps 8
 kept = []
-for _ in ipygpu.steps(range(9)):
+for _ in ipygpu.steps(range(20)):
     kept.append([torch.ones(10_000_000), [str(number) for number in range(200_000)]])""")
-    assert last(kernel)["capture"]["ended_by"] == "end", "the user's own memory is not the profiler's"
+    found = last(kernel)
+    assert (found["capture"]["ended_by"], len(step_times(found))) == ("steps", 9), "the user's memory is their own"
 
 
 def test_pytorch_is_stopped_and_started_only_where_that_is_safe(lab, cpu_env):

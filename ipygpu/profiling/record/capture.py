@@ -72,7 +72,7 @@ class Capture:
         self._last_chance: Recording | None = None
         """A recording that is not to be followed by another."""
         self._earlier: Recording | None = None
-        """The fullest recording before the present one. The cell may have too few steps left to better it."""
+        """The fullest recording that was cut short. The cell may have too few steps left to better it."""
         self._has_waited_for_steps = self._is_finishing = False
         self._cell: cell.Cell | None = None
         self.profile = Profile()
@@ -174,7 +174,8 @@ class Capture:
                     return
                 self._bounds = replace(self._bounds, tolerance=recording.next_tolerance)
                 self._start_recording()
-                self._earlier = _keep_fuller(self._earlier, recording)
+                if is_false_alarm or self._earlier:  # otherwise it holds the preparations, and stays for TensorBoard
+                    self._earlier = _keep_fuller(self._earlier, recording)
 
     # Ending
 
