@@ -124,7 +124,7 @@ def steps():
 
 
 @each_framework
-def test_a_false_alarm_about_memory_never_costs_steps(lab, cpu_env, work):
+def test_after_a_false_alarm_about_memory_the_capture_with_more_steps_is_kept(lab, cpu_env, work):
     kernel = lab.kernel_in(cpu_env)
     kernel.run(f"""{work}\nx, kept = np.ones(4), []\nx + x\n{MEMORY}
 def grow_as_a_profiler_does():

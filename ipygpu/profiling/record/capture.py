@@ -174,7 +174,8 @@ class Capture:
                     return
                 self._bounds = replace(self._bounds, tolerance=recording.next_tolerance)
                 self._start_recording()
-                if is_false_alarm or self._earlier:  # otherwise it holds the preparations, and stays for TensorBoard
+                # With no false alarm, this recording has the cell's preparations. It stays on disk for TensorBoard.
+                if is_false_alarm or self._earlier:
                     self._earlier = _keep_fuller(self._earlier, recording)
 
     # Ending
