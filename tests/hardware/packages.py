@@ -22,8 +22,10 @@ ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / ".hardware"
 MOST_BYTES = 30_000_000
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+# Versions 7.0 to 7.3 can leave a request unread if it arrives during a reply, and a test then hangs.
+IPYKERNEL = "ipykernel!=7.0.*,!=7.1.*,!=7.2.*,!=7.3.*"
 # Add here what a new claim needs besides ipygpu's own dependencies.
-FOR_THE_TESTS = ("ipykernel", "pytest>=8", "pytest-timeout")
+FOR_THE_TESTS = (IPYKERNEL, "pytest>=8", "pytest-timeout")
 # pip reads the conditions on a dependency for its own Python, so it would miss these for an older one.
 _FOR_OLDER_PYTHONS = ("exceptiongroup", "tomli", "typing_extensions")
 # numpy comes with the frameworks, and would fill half the folder for each Python. A kernel runs without the rest.

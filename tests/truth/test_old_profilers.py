@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.hardware.packages import IPYKERNEL
 from tests.support import needs
 
 INSTALLS = "tensorflow-2.1"
@@ -23,7 +24,7 @@ model.fit(np.ones((900, 8)), np.ones((900, 1)), verbose=0);
 def test_the_printed_install_command_leaves_tensorflow_working(lab, env, install):
     before = set(env.site.glob("*.dist-info"))
     pip = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", env.python]
-    subprocess.run([*pip, Path(__file__).parents[2], "ipykernel"], check=True)
+    subprocess.run([*pip, Path(__file__).parents[2], IPYKERNEL], check=True)
     assert before < set(env.site.glob("*.dist-info"))
     kernel = lab.kernel_in(env, LD_LIBRARY_PATH=None)
     kernel.run(FIT)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.hardware.packages import IPYKERNEL
 from tests.support import needs
 from tests.truth import installs
 
@@ -13,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 STANDIN = ROOT / "tests/standin"
 CONDA = ["python=3.10", "pip", "libzlib-wapi"]
 TENSORFLOW = ["tensorflow==2.10.1", "numpy<2"]
-TOOLS = ["ipykernel", "hypothesis", "jupyter-server", "markdown-it-py", "pytest", "pytest-timeout"]
+TOOLS = [IPYKERNEL, "hypothesis", "jupyter-server", "markdown-it-py", "pytest", "pytest-timeout"]
 NVIDIA = [
     "nvidia-cudnn-cu11==8.9.5.29",
     *(f"nvidia-{name}-cu11" for name in ("cuda-runtime", "cufft", "curand", "cusolver", "cusparse")),
