@@ -124,7 +124,7 @@ def test_binders_steps_open_the_tour_beside_a_simulated_gpu(lab, ui):
     ui.visit()
     ui.sidebar.get_by_text("simulated").first.wait_for()
     ui.page.get_by_role("heading", name="A tour of ipygpu").click()
-    ui.page.get_by_text("| Idle").wait_for()
+    ui.wait_for_kernel()
     ui.page.set_viewport_size({"width": 1300, "height": 3600})
     ui.menu("Run", "runmenu:run-all")
     ui.page.get_by_text("Tensors take").wait_for(timeout=180_000)

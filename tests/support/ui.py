@@ -3,6 +3,7 @@
 import json
 import os
 
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect
 
 from tests.support import layouts
@@ -46,10 +47,18 @@ class JupyterUI:
         self.page.get_by_role("menuitem", name=name, exact=True).click()
         self.page.locator(f'.lm-Menu-item[data-command="{command}"]').click()
 
+    def wait_for_kernel(self):
+        try:
+            self.page.get_by_text("| Idle").wait_for()
+        except PlaywrightTimeoutError:
+            shown = self.page.locator("#jp-main-statusbar, .jp-Dialog").all_inner_texts()
+            print(f"JupyterLab shows {shown}. The server's log ends:\n{self.server.log.read_text()[-4000:]}")
+            raise
+
     def run_notebook(self, cells, kernel="ml", *, wait=True):
         layouts.write(self.lab.work / "train.ipynb", notebook(cells, kernel))
         self.visit("lab/tree/train.ipynb")
-        self.page.get_by_text("| Idle").wait_for()
+        self.wait_for_kernel()
         self.page.keyboard.press("Control+b")
         self.page.locator(".jp-Cell .jp-InputPrompt").first.click()
         self.menu("Run", "runmenu:run-all")
