@@ -67,7 +67,8 @@ def test_jupyter_run_prints_the_result_alone(lab, env):
     lab.register("ml", env.python)
     script = layouts.write(lab.work / "check.py", "%load_ext ipygpu\n%gpucheck")
     path = f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"
-    done = lab.run(sys.executable, "-m", "jupyter", "run", "--kernel=ml", script, STANDIN=SLOW_DRIVER, PATH=path)
+    arguments = ["--kernel=ml", "--transport=ipc", "--ip=socket", script]  # another test could take a port
+    done = lab.run(sys.executable, "-m", "jupyter", "run", *arguments, STANDIN=SLOW_DRIVER, PATH=path)
     assert done.stdout.count(RESULT) == 1
     assert "Waiting for" not in done.stdout + done.stderr
 
@@ -75,7 +76,8 @@ def test_jupyter_run_prints_the_result_alone(lab, env):
 def test_nbconvert_saves_the_result_alone(lab, env):
     lab.register("ml", env.python)
     path = layouts.write(lab.work / "a.ipynb", notebook(["%load_ext ipygpu\n%gpucheck --json"], "ml"))
-    arguments = ["--to=notebook", "--execute", "--stdout", path]
+    no_ports = ["--KernelManager.transport=ipc", "--KernelManager.ip=socket"]  # another test could take a port
+    arguments = ["--to=notebook", "--execute", "--stdout", *no_ports, path]
     done = lab.run(sys.executable, "-m", "nbconvert", *arguments, STANDIN=SLOW_DRIVER)
     outputs = json.loads(done.stdout)["cells"][0]["outputs"]
     assert {output["output_type"] for output in outputs} == {"stream"}

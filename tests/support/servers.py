@@ -8,14 +8,9 @@ import urllib.error
 import urllib.request
 from contextlib import suppress
 
-from tests.support import layouts
+from tests.support import jupyter_app, layouts
 
 TOKEN = "for-tests"
-# `python -m APP`, without rfc3987_syntax. Importing that builds a grammar for seconds, and jsonschema can do without.
-_RUN_APP = (
-    "import runpy, sys; sys.modules['rfc3987_syntax'] = None; "
-    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
-)
 
 
 def until(condition, seconds=60):
@@ -48,7 +43,7 @@ class Server:
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
             "--LanguageServerManager.autodetect=False",
         ]
-        argv = [python, "-c", _RUN_APP, app, *fixed, f"--IdentityProvider.token={TOKEN}", *quiet, *options]
+        argv = [*jupyter_app.command(app, python), *fixed, f"--IdentityProvider.token={TOKEN}", *quiet, *options]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(argv, env=lab.variables(**variables), cwd=lab.work, stdout=log, stderr=log)
         lab.on_close(self.stop)
