@@ -9,7 +9,7 @@ import pytest
 from tests.support import needs
 from tests.support.envs import Env
 from tests.support.lab import Lab
-from tests.truth import installs
+from tests.truth import installs, trainers
 
 
 def _accelerate():
@@ -26,7 +26,7 @@ def _accelerate():
 
 @pytest.fixture(scope="module")
 def runtime_lab(request, tmp_path_factory):
-    """A lab with two GPUs. Its kernel "torch" has real PyTorch and Accelerate."""
+    """A lab with two GPUs. Its kernel "torch" has real PyTorch, Accelerate, Transformers and Lightning."""
     if "torch-2.14.1" not in installs.chosen(request.config):
         pytest.skip("add torch-2.14.1 to --installs")
     needs.program("cc", "gcc")
@@ -35,7 +35,7 @@ def runtime_lab(request, tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("lab"), built / "lib")
     lab.env |= {"LD_PRELOAD": str(built / "libruntime.so"), "STANDIN": "count=2"}
     env = Env.create(lab.root / "ml").with_ipygpu()
-    (env.site / "packages.pth").write_text(f"{torch.site}\n{_accelerate().site}\n")
+    (env.site / "packages.pth").write_text(f"{torch.site}\n{_accelerate().site}\n{trainers.get().site}\n")
     lab.register("torch", env.python)
     yield lab
     lab.close()

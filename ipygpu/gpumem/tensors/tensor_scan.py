@@ -9,11 +9,11 @@ import time
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ipygpu.errors import IpygpuError
-from ipygpu.frameworks.base.memory import Block
+from ipygpu.frameworks.base.memory import HOST, Block
 from ipygpu.gpumem.tensors.naming import tensor_path
 from ipygpu.gpumem.tensors.ownership import Ownership, Role
 from ipygpu.gpumem.tensors.references import ReferenceGraph
@@ -67,6 +67,14 @@ class HiddenStorage(NamedTuple):
     tensors: list[weakref.ref[Any]]
 
 
+class Use(NamedTuple):
+    """What one storage on a GPU is for."""
+
+    role: Role
+    kind: RootKind
+    dtype: str
+
+
 @dataclass(frozen=True)
 class TensorScan:
     holders: tuple[Holder, ...]
@@ -76,6 +84,8 @@ class TensorScan:
     outputs: tuple[tuple[str, int], ...] = ()
     """The name and `id` of each cached output that holds a tensor, whether or not a variable does too."""
     hidden_storages: tuple[HiddenStorage, ...] = ()
+    uses: Mapping[tuple[str, int], Use] = field(default_factory=dict)
+    """By device and address."""
 
     def holders_on(self, device: str | None) -> list[Holder]:
         return [holder for holder in self.holders if holder.device == device]
@@ -119,6 +129,7 @@ class _Tally:
         self._charges: dict[tuple[int, str], dict[Role, list[_Charge]]] = {}
         """By a root's position and a device."""
         self._hidden_storages: list[HiddenStorage] = []
+        self._uses: dict[tuple[str, int], Use] = {}
         for storage in group_storages(graph.blocks):
             self._charge(storage)
 
@@ -131,6 +142,7 @@ class _Tally:
             unfinished=tuple(self._roots[position].name for position in self._graph.unfinished),
             outputs=tuple((root.name, id(root.value)) for root in roots_with_tensors if root.kind == "output"),
             hidden_storages=tuple(self._hidden_storages),
+            uses=self._uses,
         )
 
     def _charge(self, storage: Storage) -> None:
@@ -139,6 +151,8 @@ class _Tally:
         claim = claims[number]
         by_role = self._charges.setdefault((claim.root, storage.device), {})
         by_role.setdefault(claim.role, []).append(_Charge(storage.size, number, block))
+        if block.address and storage.device != HOST:
+            self._uses[storage.device, block.address] = Use(claim.role, self._roots[claim.root].kind, block.dtype)
         if len(storage.users) > 1:
             sharers = self._ownership.sharers.setdefault(claim.root, set())
             sharers.update(claims[user].root for user, _ in storage.users)
