@@ -4,7 +4,7 @@
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 site=$1 out=$2
-compile() { ${CC:-cc} -O1 -w -shared -fPIC -Wl,-Bsymbolic "$@"; }
+compile() { ${CC:-cc} -std=gnu11 -O1 -w -shared -fPIC -Wl,-Bsymbolic "$@"; }
 mkdir -p "$out/lib"
 # Every runtime and cuBLAS call that runtime.c does not define succeeds and does nothing.
 nm -D --undefined-only "$site"/torch/lib/libtorch_cuda.so "$site"/torch/lib/libc10_cuda.so "$site"/torch/lib/libtorch_python.so |
@@ -13,6 +13,5 @@ nm -D --undefined-only "$site"/torch/lib/libtorch_cuda.so "$site"/torch/lib/libc
 # NVIDIA's runtime wheel lacks the folder crt/, which its headers include. Triton's wheel has it.
 compile -I"$site/nvidia/cu13/include" -I"$site/triton/backends/nvidia/include" \
     -o "$out/libruntime.so" "$here/runtime.c" "$out/succeed.c" -ldl
-compile -Wl,-soname,libcuda.so.1 -o "$out/lib/libcuda.so.1" "$here/cuda.c" "$here/contexts.c" -ldl
-compile -Wl,-soname,libnvidia-ml.so.1 -Wl,--allow-multiple-definition \
-    -o "$out/lib/libnvidia-ml.so.1" "$here/nvml.c" "$here/contexts.c"
+compile -Wl,-soname,libcuda.so.1 -o "$out/lib/libcuda.so.1" "$here/driver_memory.c" -ldl
+compile -Wl,-soname,libnvidia-ml.so.1 -DRUNTIME -o "$out/lib/libnvidia-ml.so.1" "$here/nvml.c"

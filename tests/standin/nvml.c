@@ -1,6 +1,9 @@
 /* libnvidia-ml.so.1 stand-in. NVML lists every device: CUDA_VISIBLE_DEVICES is not read here. */
 #include "scenario.h"
 #include <stdint.h>
+#ifdef RUNTIME /* built for the runtime stand-in, whose processes really allocate */
+#include "ledger.h"
+#endif
 
 enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6,
        INSUFFICIENT_SIZE = 7, FUNCTION_NOT_FOUND = 13 };
@@ -141,6 +144,10 @@ int nvmlDeviceGetMemoryInfo(handle h, memory_v1 *m) {
     if (slot < 0 && gpu_mig_mode(gpu)) return NO_PERMISSION;
     u64 total = slot < 0 ? gpu_total(gpu) : gpu_total(gpu) / 8;
     u64 used = slot < 0 ? gpu_used(gpu) : atol(of(gpu, slot, "used_mib", "0").s) * MIB;
+#ifdef RUNTIME
+    ledger all = read_ledger();
+    if (slot < 0) used = gpu_taken(gpu, &all);
+#endif
     used += num(gpu, "reserved_mib", "0") * MIB;
     *m = (memory_v1){ total, total - used, used };
     return OK;
@@ -180,6 +187,13 @@ static int processes(const char *key, handle h, unsigned *n, process *out) {
         out[*n - 1] = (process){ !strcmp(pid, "self") ? getpid() : !strcmp(pid, "parent") ? getppid() : atoi(pid),
                                  !strcmp(mib, "na") ? ~0ULL : atol(mib) * MIB, ~0u, ~0u };
     }
+#ifdef RUNTIME
+    ledger all = read_ledger();
+    for (holder *p = all.of; slot < 0 && !strcmp(key, "procs") && p < all.of + MAX_HOLDERS; p++) {
+        if (!p->bytes[gpu] || num(gpu, "unlisted", "0") || ++*n > room) continue;
+        out[*n - 1] = (process){ p->pid + num(gpu, "pid_offset", "0"), num(gpu, "no_sizes", "0") ? ~0ULL : p->bytes[gpu], ~0u, ~0u };
+    }
+#endif
     return *n > room ? INSUFFICIENT_SIZE : OK;
 }
 /* Version 3 is absent before driver 510. From 535.43 to 535.86 its entries are 8 bytes longer than callers expect. */
@@ -198,7 +212,25 @@ PROCESSES(Compute, "procs") PROCESSES(Graphics, "graphics") PROCESSES(MPSCompute
 #define NEVER(fn) int nvmlDeviceGet##fn(void) { READY(); return NOT_SUPPORTED; }
 NEVER(BAR1MemoryInfo) NEVER(ClockInfo) NEVER(ComputeInstanceId) NEVER(ConfComputeMemSizeInfo)
 NEVER(DecoderUtilization) NEVER(DisplayActive) NEVER(DisplayMode) NEVER(DriverModel) NEVER(DriverModel_v2)
-NEVER(EncoderUtilization) NEVER(FieldValues) NEVER(GpuFabricInfoV) NEVER(GpuInstanceId) NEVER(MaxClockInfo)
+NEVER(EncoderUtilization) NEVER(FieldValues) NEVER(GpuInstanceId) NEVER(MaxClockInfo)
 NEVER(MaxPcieLinkGeneration) NEVER(MaxPcieLinkWidth)
 NEVER(NvLinkState) NEVER(NvLinkVersion) NEVER(PcieThroughput) NEVER(ProcessUtilization)
 NEVER(RunningProcessDetailList) NEVER(Serial) NEVER(TotalEccErrors) NEVER(CurrPcieLinkGeneration) NEVER(CurrPcieLinkWidth)
+
+#ifndef RUNTIME
+NEVER(GpuFabricInfoV)
+#else
+int nvmlDeviceGetGpuFabricInfoV(void) { return OK; } /* leaves the caller's "no fabric" as it is */
+/* PyTorch needs these to exist, and lists the processes in its out-of-memory error with version 1 of the call. */
+NEVER(NvLinkRemoteDeviceType) NEVER(NvLinkRemotePciInfo_v2)
+typedef struct { unsigned pid; u64 used; } process_v1;
+int nvmlDeviceGetComputeRunningProcesses(handle h, unsigned *n, process_v1 *out) {
+    process all[256];
+    unsigned room = out ? *n : 0;
+    *n = sizeof all / sizeof *all;
+    int error = processes("procs", h, n, all);
+    if (error || *n > room) return error ? error : INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *n; i++) out[i] = (process_v1){ all[i].pid, all[i].used };
+    return OK;
+}
+#endif
