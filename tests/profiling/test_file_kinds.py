@@ -13,11 +13,13 @@ import zipfile
 import pytest
 
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling.traces import files, runs, unpacking
+from ipygpu.profiling.traces import files, runs
+from ipygpu.system import unpacking
 from tests.support.captures import kineto, torch_steps
 
 GOOD = kineto(torch_steps(waiting=700, computing=200))
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 7\n"
+SNAPSHOT = pickle.dumps({"segments": [], "device_traces": []})
 REPORT = b"NVIDIA Tegra Profiler Report 2025@1@1@1v0."
 
 
@@ -50,7 +52,7 @@ EXPLAINED_IN_A_FOLDER = [
     ("a.nsys-rep", POINTER, "git lfs pull"),
     ("a.json", b"/annex/objects/SHA256E-s7--00.json\n", "git annex get"),
     ("b.json", b"../.git/annex/objects/Xx/Yy/SHA256E-s7--00.json", "git annex get"),
-    ("a.pickle", pickle.dumps({"segments": [], "device_traces": []}), "memory snapshot"),
+    ("a.pickle", SNAPSHOT, "memory snapshot, not a profiler's capture. Open it with `%gpumem PATH`"),
     ("report", REPORT, "nsys export --type sqlite"),
     ("a.qdrep", b"\1\2", "nsys export --type sqlite"),
 ]

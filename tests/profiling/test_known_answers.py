@@ -195,5 +195,5 @@ def test_two_windows_give_no_speedup():
 
 @pytest.mark.parametrize("name", ["vanilla", "liger"])
 def test_a_memory_snapshot_is_named(name):
-    with pytest.raises(ipygpu.IpygpuError, match="memory snapshot"):
+    with pytest.raises(ipygpu.IpygpuError, match=r"memory snapshot.*`%gpumem PATH`.*`ipygpu memory PATH`"):
         ipygpu.load_profile(path_of(f"mem_ce_{name}.pickle"))

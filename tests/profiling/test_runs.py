@@ -10,7 +10,8 @@ from contextlib import closing
 import pytest
 
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling.traces import runs, unpacking
+from ipygpu.profiling.traces import runs
+from ipygpu.system import unpacking
 from tests.support.captures import _field, span, xplane
 
 NOW = 1_700_000_000

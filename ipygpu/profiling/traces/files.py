@@ -13,8 +13,9 @@ from ipygpu.display import words
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.profiler import Match
 from ipygpu.profiling import profilers
-from ipygpu.profiling.traces import heads, mistaken, unpacking
+from ipygpu.profiling.traces import heads, mistaken
 from ipygpu.profiling.traces.model import Progress, Trace
+from ipygpu.system import file_kinds, unpacking
 
 _KEPT_UNMEASURED = 2**28
 _LIMIT = f"the limit of {words.size(unpacking.MOST_BYTES)}. Take a shorter capture, with --steps or --seconds"
@@ -43,7 +44,7 @@ def _read(path: Path, progress: Progress) -> Trace:
         start = unpacking.head(file, heads.FIRST_BYTES)
         encoding = unpacking.encoding(start)
         start = unpacking.as_utf8(start, encoding)
-        if start.startswith(heads.SQLITE):
+        if start.startswith(file_kinds.SQLITE):
             from ipygpu.profiling.traces import nsight
 
             if unpacking.is_packed(file):

@@ -12,19 +12,16 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import BinaryIO
 
-from ipygpu.profiling.traces import unpacking
+from ipygpu.system import unpacking
+from ipygpu.system.file_kinds import SQLITE, XPLANE
 
 JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[{\]])')
-SQLITE = b"SQLite format 3\0"
 FIRST_BYTES = 2**10
 _HEAD_BYTES = 2**16
 _LONGEST_HEAD = 2**22  # a large job lists every rank of every process group before its first event
 _QUICK_TO_UNPACK = 2**17
 _MOST_RANKS = 2**20
 _YEAR_2015 = 1.42e9
-_XPLANE = re.compile(
-    rb"\x0a[\x80-\xff]{0,5}[\0-\x7f](\x08[\x80-\xff]{0,9}[\0-\x7f])?\x12.(/host:|/device:|Task Env)", re.DOTALL
-)
 _KINETO_FIELD = re.compile(rb'"(traceEvents|deviceProperties|distributedInfo)"\s*:')
 _KINETO_EVENT = re.compile(
     rb'"cat"\s*:\s*"(cpu_op|Operator|user_annotation|python_function|cuda_runtime|Runtime|[Kk]ernel|gpu_mem\w+|Trace)"'
@@ -45,7 +42,7 @@ def format_of(file: BinaryIO, start: bytes) -> Format | None:
     """`start` is the file's first bytes, unpacked. Any SQLite file passes for Nsight's."""
     if start.startswith(SQLITE):
         return Format.NSIGHT
-    if _XPLANE.match(start):
+    if XPLANE.match(start):
         return Format.XPLANE
     if not JSON.match(unpacking.as_utf8(start, unpacking.encoding(start))):
         return None

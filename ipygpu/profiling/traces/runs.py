@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ipygpu.errors import IpygpuError
-from ipygpu.profiling.traces import cell, heads, mistaken, same_run, unpacking
+from ipygpu.profiling.traces import cell, heads, mistaken, same_run
 from ipygpu.profiling.traces.heads import Format, KinetoHead, Session
+from ipygpu.system import unpacking
 
 _DEEPEST = 6
 _NAMED_AS_CAPTURES = (".xplane.pb", ".pt.trace.json", ".pt.trace.json.gz")
