@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from ipygpu.doctor.diagnosis import Diagnosis
     from ipygpu.doctor.gather.shell import KeptAnswer
     from ipygpu.frameworks.base.history import CudaStart, History
+    from ipygpu.gpumem.offloading.loan import Loan
+    from ipygpu.gpumem.peak.model import Peak
     from ipygpu.gpumem.tracking.tracker import Tracker
     from ipygpu.monitor.watcher import Watcher
     from ipygpu.profiling.record.capture import Capture
@@ -53,6 +55,10 @@ class Session:
         self.tracker: Tracker | None = None
         self.failed_cells: weakref.WeakSet[ExecutionResult] = weakref.WeakSet()
         """A replaced traceback is part of a cycle, so it keeps its tensors until Python's next full collection."""
+        self.failed_peak: tuple[int, Peak] | None = None
+        """The `id` of the error that last ended a `%%gpumem` cell, and that cell's peak, for the error's note."""
+        self.loan: Loan | None = None
+        """What is offloaded. It is the only way back, so `%unload_ext` keeps it."""
 
         # For %%gpuprofile.
         self.capture: Capture | None = None
@@ -68,6 +74,11 @@ class Session:
     def shell(self) -> InteractiveShell | None:
         ipython = sys.modules.get("IPython")
         return ipython.get_ipython() if ipython else None
+
+    def cell_of(self, file: str) -> int | None:
+        """The number of the cell whose code has this file name."""
+        numbers: dict[str, int] = getattr(getattr(self.shell, "compile", None), "_filename_map", {})
+        return numbers.get(file)
 
     def add_listener(self, listener: CellListener) -> None:
         self._listeners.append(listener)

@@ -58,6 +58,14 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """Only HTML shows it, so it must add nothing that a reader needs."""
+
+    description: str
+    svg: str
+
+
+@dataclass(frozen=True)
 class Row:
     """A line of source code, with its figures and a bar of that `size`, from 0 to 1."""
 
@@ -101,6 +109,7 @@ class Page:
     news: tuple[Mark, ...] = ()
     """What has changed since the last such page. It goes above the headline."""
     listing: Listing | None = None
+    picture: Picture | None = None
 
 
 def evidence_rows(finding: Finding) -> list[tuple[str, str]]:
@@ -147,7 +156,7 @@ def map_text(value: T, change: Callable[[str], str], skip: tuple[str, ...] = ())
     elif isinstance(value, tuple):
         result = tuple(map_text(item, change, skip) for item in value)
     elif is_dataclass(value) and not isinstance(value, type):
-        kept = {"status", "severity", "colour", *skip}
+        kept = {"status", "severity", "colour", "svg", *skip}
         if isinstance(value, Finding):
             kept.add("code")
         names = [field.name for field in fields(value) if field.name not in kept]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Phase = Literal["loading", "layer", "backward", "optimizer", "other"]
 """What the code was doing. `loading` builds a model or moves it, and `layer` is the forward pass inside a model."""
+Remedy = Literal["accumulation", "checkpointing", "fused attention", "optimizer", "precision"]
 
 
 class Frame(NamedTuple):
@@ -41,7 +42,7 @@ class Allocation:
     """The number of the event that freed it."""
     freed_in: Phase | None = None
     rounding: int = 0
-    known_as: Literal["weights", "gradients", "workspace"] | None = None
+    known_as: Literal["weights", "workspace"] | None = None
     is_float32: bool = False
 
 
@@ -81,3 +82,7 @@ class Allocations:
     def read_snapshot(self, snapshot: object) -> list[History] | None:
         """`snapshot` is any plain data. Gives None if it is not this framework's, and raises ValueError if damaged."""
         return None
+
+    def remedies(self) -> Mapping[Remedy, str]:
+        """How to carry out each way of lowering a peak, in this framework's own calls."""
+        return {}

@@ -8,8 +8,11 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from ipygpu.findings import Finding
+    from ipygpu.frameworks.base.allocations import Allocations
+    from ipygpu.frameworks.base.batches import BatchTrials
     from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.offloading import Offloader
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
 
@@ -48,6 +51,18 @@ class Framework:
 
     def memory(self) -> Memory | None:
         """For `%gpumem`."""
+        return None
+
+    def allocations(self) -> Allocations | None:
+        """For the peak of `%%gpumem`, and for snapshots."""
+        return None
+
+    def batch_trials(self) -> BatchTrials | None:
+        """For `max_batch`."""
+        return None
+
+    def offloader(self) -> Offloader | None:
+        """For `%gpumem --offload`."""
         return None
 
     def out_of_memory(self) -> OutOfMemoryReader | None:

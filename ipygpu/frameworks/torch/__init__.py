@@ -10,8 +10,11 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from ipygpu.findings import Finding
+    from ipygpu.frameworks.base.allocations import Allocations
+    from ipygpu.frameworks.base.batches import BatchTrials
     from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
+    from ipygpu.frameworks.base.offloading import Offloader
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
     from ipygpu.frameworks.base.profiler import Profiler
 
@@ -48,6 +51,21 @@ class Torch(Framework):
         from ipygpu.frameworks.torch.memory import TorchMemory
 
         return TorchMemory()
+
+    def allocations(self) -> Allocations:
+        from ipygpu.frameworks.torch.allocations import TorchAllocations
+
+        return TorchAllocations()
+
+    def batch_trials(self) -> BatchTrials:
+        from ipygpu.frameworks.torch.batches import TorchBatchTrials
+
+        return TorchBatchTrials()
+
+    def offloader(self) -> Offloader:
+        from ipygpu.frameworks.torch.offloading import TorchOffloader
+
+        return TorchOffloader()
 
     def out_of_memory(self) -> OutOfMemoryReader:
         from ipygpu.frameworks.torch.out_of_memory import TorchOutOfMemory

@@ -12,6 +12,8 @@ Role = Literal["weights", "gradients", "optimizer state", "activations", "tempor
 """`other` is known to be none of the first five, as a data set is. `unknown` could be any of them."""
 ROLES: tuple[Role, ...] = ("weights", "gradients", "optimizer state", "other", "activations", "temporaries", "unknown")
 """From the bottom of a chart to its top."""
+MAIN_ROLES: tuple[Role, ...] = ("weights", "gradients", "optimizer state", "activations", "temporaries")
+_LISTED = 50
 
 
 class Line(NamedTuple):
@@ -80,6 +82,6 @@ class Peak:
             "is_exact": self.is_exact,
             "rounding": self.rounding,
             "roles": dict(sorted(self.roles.items(), key=lambda part: -part[1])),
-            "lines": [line._asdict() for line in self.lines],
-            "layers": [layer._asdict() for layer in self.layers],
+            "lines": [line._asdict() for line in self.lines[:_LISTED]],
+            "layers": [layer._asdict() for layer in self.layers[:_LISTED]],
         }

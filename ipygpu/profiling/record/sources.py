@@ -8,7 +8,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from ipygpu import session
 from ipygpu.profiling.traces.cell import Place, Source
@@ -37,8 +36,7 @@ def _lines(file: str, numbers: set[int]) -> dict[str, str]:
 def _title(file: str, own_file: str | None) -> str:
     if file == own_file:
         return "the cell"
-    compiler: Any = getattr(session.current().shell, "compile", None)
-    number = getattr(compiler, "_filename_map", {}).get(file)
+    number = session.current().cell_of(file)
     return os.path.basename(file) if number is None else f"cell In[{number}]"
 
 
