@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -71,9 +71,18 @@ class Account:
 
 
 def build_accounts(
-    reading: Reading, uuids: Mapping[str, str], pools: Sequence[Pool], tensor_bytes: Mapping[str, int], pid: int
+    reading: Reading,
+    uuids: Mapping[str, str],
+    pools: Sequence[Pool],
+    tensor_bytes: Mapping[str, int],
+    pid: int,
+    *,
+    contexts: Collection[str] = (),
 ) -> tuple[Account, ...]:
-    """`uuids` joins CUDA's devices to NVML's, and `tensor_bytes` is what the tensor scan found on each device."""
+    """`uuids` joins CUDA's devices to NVML's, and `tensor_bytes` is what the tensor scan found on each device.
+
+    `contexts` are the devices on which this process has a CUDA context.
+    """
     in_use = sorted({*(pool.device for pool in pools), *tensor_bytes} - {HOST})
     allocator_parts: dict[str | None, list[Part]] = {}
     for used in in_use:
@@ -84,7 +93,11 @@ def build_accounts(
     accounts = []
     for gpu in reading.gpus:
         device = devices.get(gpu.uuid)
-        parts = _balanced(_with_processes(allocator_parts.get(device, []), gpu, reading.identities, pid), gpu)
+        own_parts = allocator_parts.get(device, [])
+        ours = [client for client in gpu.clients if client.pid == pid]
+        if not ours and (own_parts or device in contexts):
+            ours = _under_another_pid(gpu, reading.identities, sum(part.bytes or 0 for part in own_parts))
+        parts = _balanced(_with_processes(own_parts, ours, gpu, reading.identities, pid), gpu)
         accounts.append(
             Account(device, gpu.index, gpu.uuid, gpu.name, gpu.memory_used, gpu.memory_total, gpu.error, parts)
         )
@@ -103,19 +116,25 @@ def _allocator_parts(pools: Sequence[Pool], tensor_bytes: int) -> Iterator[Part]
     if pools or tensor_bytes:
         yield Part("tensors", "live tensors", min(tensor_bytes, in_use))
     if in_use > tensor_bytes:
-        yield Part("unnamed", "in use, under no name (workspaces, library caches)", in_use - tensor_bytes)
+        yield Part("unnamed", "in use, under no name (workspaces, caches, rounding)", in_use - tensor_bytes)
     for pool in pools:
         unused = None if pool.reserved is None else max(0, pool.reserved - pool.in_use)
         yield Part("reserved", f"reserved by {frameworks.title(pool.framework)}, not in use", unused, pool.framework)
 
 
+def _under_another_pid(gpu: Gpu, identities: Mapping[int, Identity | None], at_least: int) -> list[Client]:
+    """The clients that may be this kernel, in a container to which the driver gives the host's PIDs.
+
+    Its PID then means nothing here, and it holds at least what its allocators have reserved.
+    """
+    unknown = [client for client in gpu.clients if not (client.graphics_only or identities.get(client.pid))]
+    large_enough = [client for client in unknown if client.memory_used is None or client.memory_used >= at_least]
+    return large_enough or unknown  # another thread may have allocated since the driver's reading
+
+
 def _with_processes(
-    allocator_parts: list[Part], gpu: Gpu, identities: Mapping[int, Identity | None], pid: int
+    allocator_parts: list[Part], ours: list[Client], gpu: Gpu, identities: Mapping[int, Identity | None], pid: int
 ) -> list[Part]:
-    ours = [client for client in gpu.clients if client.pid == pid]
-    if allocator_parts and not ours:
-        # In a container the driver may give the host's PIDs. This kernel is then one of those that mean nothing here.
-        ours = [client for client in gpu.clients if not (client.graphics_only or identities.get(client.pid))]
     parts = []
     if allocator_parts or ours:
         parts = _with_overhead(allocator_parts, ours[0].memory_used if len(ours) == 1 else None)

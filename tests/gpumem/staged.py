@@ -1,4 +1,9 @@
-"""Allocator figures, which only a GPU can give, put through the product's own accounting."""
+"""Made-up allocator figures, put through the product's own accounting.
+
+They are only for what can't run without a GPU: the allocators of TensorFlow and JAX, other libraries, the messages of
+old PyTorch releases, and readings that contradict each other. Test today's PyTorch on its real allocator, with
+`tests.support.runtime.Machine`.
+"""
 
 from collections import Counter
 

@@ -1,3 +1,5 @@
+"""Accounts on staged figures, for what has no real judge here. PyTorch's are in test_torch_accounts.py."""
+
 import json
 
 import pytest
@@ -20,25 +22,6 @@ def text(report):
     return " ".join(repr(report).split())
 
 
-def test_the_whole_account():
-    held = [holder("model", 2), holder("Out[4]", 1, "output")]
-    card = gpu({OURS: 6.5, NOTEBOOK: 4}, used=10.75)
-    report = MemoryReport(state(card, pools=[pool("torch", 3.25, reserved=6)], holders=held))
-    assert parts(report.devices[0]) == [
-        ("tensors", 3),
-        ("unnamed", 0.25),
-        ("reserved", 2.75),
-        ("overhead", 0.5),
-        ("process", 4),
-        ("unattributed", 0.25),
-        ("free", 5.25),
-    ]
-    assert report.summary.startswith("This kernel holds 6.5 GiB of GPU 0's 16.0 GiB.")
-    assert "idle.ipynb (200) 4.0 GiB" in text(report)
-    assert [finding.code for finding in report.findings] == ["hidden-holders"]
-    assert json.loads(json.dumps(report.to_dict())) == report.to_dict()
-
-
 @pytest.mark.parametrize(
     ("figures", "settings", "command"),
     [
@@ -55,9 +38,7 @@ def test_a_tiny_model_on_a_full_card_is_put_down_to_preallocation(figures, setti
 
 def test_a_reserve_that_has_grown_is_not_called_preallocation():
     (kept,) = MemoryReport(state(gpu({OURS: 15}), pools=[pool("tensorflow", 1, peak=12)])).findings
-    (cached,) = MemoryReport(state(gpu({OURS: 15}), pools=[pool("torch", 1, reserved=14)])).findings
     assert (kept.code, kept.fix.commands) == ("reserve-unused", ())
-    assert (cached.code, cached.fix.commands) == ("reserve-unused", ("%gpumem --free",))
     assert MemoryReport(state(gpu({OURS: 15}), pools=[pool("tensorflow", 13)], preallocating=GROWTH)).findings == ()
 
 
@@ -67,30 +48,20 @@ def test_before_the_start_it_is_not_too_late():
     assert MemoryReport(state(preallocating=early)).findings == ()
 
 
-def test_in_a_container_this_kernel_is_not_taken_for_another_process():
-    pools = [pool("torch", 3, reserved=4)]
-    (alone,) = state(gpu({STRANGER: 4.5}), pools=pools).accounts
-    assert parts(alone)[3:] == [("overhead", 0.5), ("free", 11.5)]
-    (unsure,) = state(gpu({STRANGER: 4.5, STRANGER + 1: 2}), pools=pools).accounts
-    assert parts(unsure)[3:] == [("overhead", None), ("unattributed", 2.5), ("free", 9.5)]
-
-
 def test_preallocation_is_seen_where_the_driver_lists_no_process():
     report = MemoryReport(state(gpu({}, used=15), pools=[pool("tensorflow", 1)], preallocating=GROWTH))
     assert report.summary == "TensorFlow has preallocated much of GPU 0's 16.0 GiB, and is using only 1.0 GiB."
     assert "up to 14.0 GiB" in text(report)
 
 
-def test_devices_are_joined_by_uuid_and_never_by_position():
-    cards = gpu({NOTEBOOK: 9}), gpu({OURS: 2}, index="1")
-    report = MemoryReport(state(*cards, pools=[pool("torch", 1, reserved=1)], uuids={"cuda:0": "11"}))
-    assert [(account.index, account.device, account.is_ours) for account in report.devices] == [
-        ("0", None, False),
-        ("1", "cuda:0", True),
-    ]
-    assert "GPU 0: Staged GPU 9.0 GiB of 16.0 GiB idle.ipynb" in text(report)
-    unjoined = state(*cards, pools=[pool("torch", 1, reserved=1)]).accounts
-    assert [(account.index, account.device) for account in unjoined] == [("0", None), ("1", None), (None, "cuda:0")]
+def test_a_pool_is_given_to_no_gpu_when_cuda_gives_no_uuids():
+    accounts = state(gpu({NOTEBOOK: 9}), gpu({OURS: 2}, index="1"), pools=[pool("jax", 1, reserved=1)]).accounts
+    assert [(account.index, account.device) for account in accounts] == [("0", None), ("1", None), (None, "cuda:0")]
+
+
+def test_a_kernel_in_a_container_that_has_grown_since_the_drivers_reading_is_still_recognised():
+    (account,) = state(gpu({STRANGER: 3}), pools=[pool("jax", 3, reserved=4)]).accounts
+    assert parts(account) == [("tensors", 0), ("unnamed", 3), ("reserved", 0), ("overhead", 0), ("free", 13)]
 
 
 sizes = st.integers(0, 2**34)
@@ -112,13 +83,10 @@ def test_any_readings_add_up(used, processes, allocators, named):
     assert min(figures, default=0) >= 0
     assert used is None or sum(figures) == 2**34
     assert report.summary in text(report)
+    assert json.loads(json.dumps(report.to_dict())) == report.to_dict()
 
 
-def test_free_says_what_the_driver_got_or_why_it_got_nothing():
-    cached = freeing.pool_release(pool("torch", 5, reserved=8), pool("torch", 1, reserved=1))
-    assert (cached.released, cached.returned, cached.reason) == (gib(4), gib(7), None)
-    summary = MemoryReport(state(), freeing.Freed((), (cached,))).summary
-    assert summary == "Released 4.0 GiB of tensors, and the GPU got 7.0 GiB back."
+def test_free_says_why_the_driver_got_nothing():
     kept = freeing.pool_release(pool("jax", 5, reserved=12), pool("jax", 1, reserved=12))
     assert (kept.released, kept.returned) == (gib(4), 0)
     assert "until the kernel restarts" in kept.reason

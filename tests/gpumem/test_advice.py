@@ -1,10 +1,10 @@
-"""The memory advice, followed with real frameworks on the CPU. Only a GPU's allocator figures are staged."""
+"""The memory advice, followed with CPU builds of the frameworks. JAX's GPU figures and old messages are staged."""
 
 import pytest
 
 from ipygpu.gpumem.report.advice import list_findings
 from tests.gpumem.checks import MIB
-from tests.gpumem.test_causes import FRAGMENTED, SMALL_CARD, XLA, diagnose, jax_at, state
+from tests.gpumem.test_causes import SMALL_CARD, XLA, diagnose, jax_at, state
 from tests.support.lab import codes
 
 pytestmark = pytest.mark.frameworks
@@ -69,12 +69,7 @@ def test_jax_gives_each_setting_to_its_gpu_allocator(lab, cpu_env):
 
 
 @pytest.mark.follows("fragmentation")
-@pytest.mark.parametrize(
-    ("error", "option"),
-    [(FRAGMENTED, "expandable_segments:True"), (SMALL_CARD, "max_split_size_mb:128")],
-    ids=["new", "old"],
-)
-def test_pytorch_gives_the_setting_to_its_allocator(lab, cpu_env, error, option):
+def test_pytorch_gives_the_setting_to_its_allocator(lab, cpu_env):
     kernel = lab.kernel_in(cpu_env)
-    kernel.run(diagnose(error, state()).fix.commands[0])
-    assert kernel.value("__import__('torch')._C._accelerator_getAllocatorSettings()") == option
+    kernel.run(diagnose(SMALL_CARD, state()).fix.commands[0])
+    assert kernel.value("__import__('torch')._C._accelerator_getAllocatorSettings()") == "max_split_size_mb:128"

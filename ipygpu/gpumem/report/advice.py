@@ -32,12 +32,15 @@ def list_findings(state: MemoryState) -> Iterator[Finding]:
 
 
 def _hidden_holders(holders: Sequence[Holder]) -> Finding:
+    # A stray loss or counter beside a batch is not worth a mention.
+    largest = max(holder.bytes for holder in holders)
+    notable = [holder for holder in holders if holder.bytes >= min(MIB, largest // 100)]
     evidence = []
-    for device in dict.fromkeys(holder.device for holder in holders):
-        on_device = [holder for holder in holders if holder.device == device]
+    for device in dict.fromkeys(holder.device for holder in notable):
+        on_device = [holder for holder in notable if holder.device == device]
         evidence.append(Evidence("in RAM" if device == HOST else f"on {device}", names_with_sizes(on_device)))
     total = size(sum(holder.bytes for holder in holders))
-    kinds = listing(_HIDDEN_KINDS[holder.kind] for holder in holders)
+    kinds = listing(_HIDDEN_KINDS[holder.kind] for holder in notable)
     title = f"{total} is held only by {kinds}, so deleting variables will not release it."
     fix = Fix("Release it with this command, which deletes none of your variables:", (FREE_COMMAND,))
     return Finding("hidden-holders", "warning", title, tuple(evidence), fix)
