@@ -34,7 +34,7 @@ def kernel(shared, machine):
     """It holds only its context on cuda:0, and perhaps one on cuda:1."""
     machine.set()
     shared.run("%reset -f")
-    shared.run(IMPORTS + "take(1)\n%gpumem --free --budget 30")
+    shared.run(IMPORTS + "take(1); torch._C._cuda_clearCublasWorkspaces()\n%gpumem --free --budget 30")
     return shared
 
 
@@ -77,7 +77,6 @@ adam.step()""")
     found = {part["kind"]: part["bytes"] for part in kernel.json(REPORT)["devices"][1]["parts"]}
     weights = kernel.value("sum(weight.nbytes for weight in model.parameters())")
     allocated, reserved = kernel.value("[torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]")
-    kernel.run("torch._C._cuda_clearCublasWorkspaces()")
     assert found["tensors"] == 4 * weights  # with the gradients, and Adam's two averages
     assert (found["tensors"] + found["unnamed"], found["reserved"]) == (allocated, reserved - allocated)
     assert (found["overhead"], sum(found.values())) == (CONTEXT * MIB, LARGE * MIB)
