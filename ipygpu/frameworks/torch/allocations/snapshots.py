@@ -3,33 +3,68 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from ipygpu.frameworks.base.allocations import Allocation, History, Phase
+from ipygpu.frameworks.base.allocations import Allocation, History
+from ipygpu.frameworks.torch.allocations import frees, saved
 from ipygpu.frameworks.torch.allocations.rounding import SMALL, Boundaries
 from ipygpu.frameworks.torch.allocations.stacks import Stacks
 
 Entry = Mapping[str, Any]
+is_snapshot = saved.is_snapshot
 _CUBLAS_WORKSPACE = 8_519_680
 """Its size on GPUs before Hopper, which no tensor is likely to have."""
 
 
-def is_snapshot(data: object) -> bool:
-    return isinstance(data, dict) and "segments" in data
+class _Pairs(NamedTuple):
+    allocations: list[Allocation]
+    """Those that the events mention."""
+    latest: dict[int, Allocation]
+    """The last of them at each address."""
+    has_gaps: bool
+    """An address was allocated twice in a row, or freed twice."""
 
 
 def read(snapshot: Any, stacks: Stacks | None = None, *, has_layers: bool = False) -> list[History]:
-    """`has_layers` says that each event's metadata is the name of the layer that was running."""
-    stacks = stacks or Stacks()
+    """Without `stacks`, the snapshot is from a file, and nothing is known of how it was recorded.
+
+    `has_layers` says that each event's metadata is the name of the layer that was running.
+    """
+    if stacks is None:
+        stacks = saved.SavedStacks()
+        return [_saved_history(*gpu, stacks) for gpu in _by_gpu(saved.checked(snapshot))]
+    return [_history(*gpu, stacks, has_layers) for gpu in _by_gpu(snapshot)]
+
+
+def _by_gpu(snapshot: Entry) -> Iterator[tuple[int, Sequence[Entry], Sequence[Entry]]]:
     segments: defaultdict[int, list[Entry]] = defaultdict(list)
     for segment in snapshot["segments"]:
-        segments[segment["device"]].append(segment)
-    traces = {device: trace for device, trace in enumerate(snapshot.get("device_traces", ())) if trace}
-    return [
-        _history(device, segments[device], traces.get(device, ()), stacks, has_layers)
-        for device in sorted({*segments, *traces})
-    ]
+        segments[segment.get("device", 0)].append(segment)
+    traces = {device: trace for device, trace in enumerate(snapshot["device_traces"]) if trace}
+    for device in sorted({*segments, *traces}):
+        yield device, segments[device], traces.get(device, ())
+
+
+def _saved_history(device: int, segments: Sequence[Entry], trace: Sequence[Entry], stacks: Stacks) -> History:
+    """It is whole only if it begins with an empty allocator. A late start looks just like an overflow."""
+    history = _history(device, segments, trace, stacks, False)
+    has_older = any(allocation.start < 0 for allocation in history.allocations)
+    actions = {entry["action"] for entry in trace}
+    # `enabled="state"` keeps only the last event, and `skip_actions` can leave out all allocations or all frees.
+    if "alloc" not in actions:
+        is_usable = history.is_whole and len(trace) > 1
+    elif actions.isdisjoint(("free_requested", "free_completed")):
+        is_all_kept = not segments or len(history.allocations) == len(_live_blocks(segments))
+        is_usable = history.is_whole and is_all_kept and (len(trace) > 1 or not has_older)
+    else:
+        is_usable = True
+    if not is_usable:
+        return replace(_history(device, segments, (), stacks, False), is_whole=False, refused=history.refused)
+    # An expandable segment grows by other events, and in pieces.
+    has_cache = "segment_map" not in actions and bool(_older_segment_ends(segments, trace))
+    return replace(history, is_whole=history.is_whole and not has_older and not has_cache)
 
 
 def _history(
@@ -39,53 +74,63 @@ def _history(
     # The allocator stops counting a block when it is asked to free it, though another stream may still be using it.
     free = "free_requested" if "free_requested" in actions else "free_completed"
     events = [entry for entry in trace if entry["action"] in ("alloc", free)]
-    allocations, live = _pair_up(events, stacks, has_layers)
-    older = []
+    allocations, latest, has_gaps = _pair_up(events, stacks, has_layers)
     final_rounding = {}
     for address, block in _live_blocks(segments).items():
-        size = block.get("requested_size", block["size"])
-        if address not in live:
-            origin = stacks.origin(block["frames"]) if block.get("frames") else None
-            live[address] = Allocation(address, size, origin)
-            older.append(live[address])
-        final_rounding[live[address]] = block["size"] - size
-    allocations = sorted([*older, *allocations], key=lambda allocation: allocation.start)
+        size, frames = _request_of(block)
+        allocation = latest.get(address)
+        if allocation is None:
+            allocation = Allocation(address, size, None)
+            allocations.append(allocation)
+        if allocation.end is None:  # or else another thread freed it while the snapshot was being taken
+            final_rounding[allocation] = max(0, block["size"] - size)
+            if frames and allocation.origin is None:
+                allocation.origin = stacks.origin(frames)
+    allocations.sort(key=lambda allocation: allocation.start)
+    frees.note_phases(allocations, events, _refusals(trace, free), stacks)
     _work_out_rounding(allocations, segments, trace, free)
     for allocation, rounding in final_rounding.items():
         allocation.rounding = rounding
         if allocation.size == _CUBLAS_WORKSPACE:
             allocation.known_as = "workspace"
-    times = [entry["time_us"] for entry in events] if events and "time_us" in events[0] else []
+    times = [entry["time_us"] for entry in events if "time_us" in entry]
     refused = next((entry["size"] for entry in reversed(trace) if entry["action"] == "oom"), None)
-    return History("torch", f"cuda:{device}", allocations, len(events), times, refused=refused)
+    times = times if len(times) == len(events) else []
+    return History("torch", f"cuda:{device}", allocations, len(events), times, not has_gaps, refused)
 
 
-def _pair_up(
-    events: Sequence[Entry], stacks: Stacks, has_layers: bool
-) -> tuple[list[Allocation], dict[int, Allocation]]:
-    """Gives the allocations that the events mention, and by address those that they do not free."""
-    with_stacks = {entry["action"] == "alloc" for entry in events if entry.get("frames")}
-    allocs_have_stacks, frees_have_stacks = True in with_stacks, False in with_stacks
+def _pair_up(events: Sequence[Entry], stacks: Stacks, has_layers: bool) -> _Pairs:
+    has_stacks = any(entry.get("frames") for entry in events if entry["action"] == "alloc")
     allocations: list[Allocation] = []
-    live: dict[int, Allocation] = {}
-    phase: Phase | None = None
+    latest: dict[int, Allocation] = {}
+    has_gaps = False
     for number, entry in enumerate(events):
         address = entry["addr"]
+        before = latest.get(address)
         if entry["action"] == "alloc":
-            origin = None
-            if allocs_have_stacks:
-                origin = stacks.origin(entry["frames"], entry.get("user_metadata") if has_layers else None)
-                phase = origin.phase
-            live[address] = Allocation(address, entry["size"], origin, number)
-            allocations.append(live[address])
-            continue
-        allocation = live.pop(address, None)
-        if allocation is None:
-            allocation = Allocation(address, entry["size"], None)
-            allocations.append(allocation)
-        allocation.end = number
-        allocation.freed_in = stacks.origin(entry["frames"]).phase if frees_have_stacks else phase
-    return allocations, live
+            if before and before.end is None:
+                before.end, has_gaps = number, True
+            layer = entry.get("user_metadata") if has_layers else None
+            origin = stacks.origin(entry.get("frames", ()), layer) if has_stacks else None
+            latest[address] = Allocation(address, entry["size"], origin, number)
+            allocations.append(latest[address])
+        elif before is None:
+            latest[address] = Allocation(address, entry["size"], None, end=number)
+            allocations.append(latest[address])
+        elif before.end is None:
+            before.end = number
+        else:
+            has_gaps = True
+    return _Pairs(allocations, latest, has_gaps)
+
+
+def _refusals(trace: Sequence[Entry], free: str) -> Iterator[int]:
+    number = 0
+    for entry in trace:
+        if entry["action"] == "oom":
+            yield number
+        elif entry["action"] in ("alloc", free):
+            number += 1
 
 
 def _live_blocks(segments: Sequence[Entry]) -> dict[int, Entry]:
@@ -97,6 +142,13 @@ def _live_blocks(segments: Sequence[Entry]) -> dict[int, Entry]:
                 blocks[address] = block
             address += block["size"]
     return blocks
+
+
+def _request_of(block: Entry) -> tuple[int, Sequence[Entry]]:
+    """Its size as requested, and its stack. Before PyTorch 2.1, a block had a history, with the latest first."""
+    if history := block.get("history"):
+        return history[0]["real_size"], history[0].get("frames", ())
+    return block.get("requested_size", block["size"]), block.get("frames", ())
 
 
 def _work_out_rounding(
@@ -112,7 +164,8 @@ def _work_out_rounding(
 
     newer = iter(allocations[len(older) :])
     for entry in trace:
-        action, size = entry["action"], entry["size"]
+        action = entry["action"]
+        size = entry["size"] if action in saved.WITH_ADDRESS else 0
         if action == "alloc":
             next(newer).rounding = boundaries.rounding(entry["addr"], size)
         if size <= SMALL or is_expandable:
