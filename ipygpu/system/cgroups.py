@@ -30,25 +30,31 @@ class MemoryLimit:
 
     def used(self) -> int:
         # The group's own usage figure counts the page cache, which is given back on demand.
-        held = re.findall(r"^(?:anon|shmem|total_rss) (\d+)", read_text(self.folder, "memory.stat"), re.MULTILINE)
+        figures = dict(re.findall(r"^(\w+) (\d+)", read_text(self.folder, "memory.stat"), re.MULTILINE))
+        held = figures.get("anon") or figures.get("total_rss", 0), figures.get("total_shmem") or figures.get("shmem", 0)
         return min(self.size, sum(map(int, held)))
 
 
 def limits(pid: int | None, root: str = "/") -> tuple[CpuLimit | None, MemoryLimit | None]:
     """The tightest of the limits on the process's group and its parents."""
-    cpus, memory = [], []
+    cpus = []
     for folder in _folders(pid, root):
         quota = read_text(folder, "cpu.max").split() or [
             read_text(folder, name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
         ]
         if all(map(str.isdigit, quota)):
             cpus.append(CpuLimit(int(quota[0]) / int(quota[1]), folder))
+    fewest_cpus = min(cpus, key=lambda limit: limit.cpus, default=None)
+    least_memory = min(memory_limits(pid, root), key=lambda limit: limit.size, default=None)
+    return fewest_cpus, least_memory
+
+
+def memory_limits(pid: int | None, root: str = "/") -> Iterator[MemoryLimit]:
+    """Those of the process's group and of each of its parents."""
+    for folder in _folders(pid, root):
         size = (read_text(folder, "memory.max") or read_text(folder, "memory.limit_in_bytes")).strip()
         if size.isdigit():
-            memory.append(MemoryLimit(int(size), folder))
-    fewest_cpus = min(cpus, key=lambda limit: limit.cpus, default=None)
-    least_memory = min(memory, key=lambda limit: limit.size, default=None)
-    return fewest_cpus, least_memory
+            yield MemoryLimit(int(size), folder)
 
 
 def _folders(pid: int | None, root: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -22,10 +23,20 @@ def reserved(process: psutil.Process) -> int:
     return int(getattr(usage, "data", usage.vms))
 
 
+class Room(NamedTuple):
+    bytes: int
+    limit: int | None = None
+    """The size of the cgroup's limit that leaves only this much, unless the machine's own RAM does."""
+
+
+def room(root: str = "/") -> Room:
+    """A parent group's larger limit may leave less, since other jobs count against it too."""
+    rooms = [Room(limit.size - limit.used(), limit.size) for limit in cgroups.memory_limits(None, root)]
+    return min([Room(int(psutil.virtual_memory().available)), *rooms], key=lambda room: room.bytes)
+
+
 def available() -> int:
-    _, limit = cgroups.limits(None)
-    free = int(psutil.virtual_memory().available)
-    return min(free, limit.size - limit.used()) if limit else free
+    return room().bytes
 
 
 def give_back() -> None:
