@@ -68,6 +68,7 @@ OTHERS = {
     "old checkpoint": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "from torch.save"),
     "trace": (kineto(torch_steps(waiting=7, computing=2)), "`ipygpu profile PATH`"),
     "packed trace": (gzip.compress(kineto(torch_steps(waiting=7, computing=2))), "`%gpuprofile PATH`"),
+    "trace with other keys first": (json.dumps({"a": " " * 5000, "traceEvents": []}).encode(), "a profiler's capture"),
     "xplane": (b"\x0a\x20\x12\x09/host:CPU", "`ipygpu profile PATH`"),
     "table": (b"cell,bytes\n1,2\n", "FILE is not a PyTorch memory snapshot."),
     "sentence": (b"Nothing to see.\n", "FILE is not a PyTorch memory snapshot."),

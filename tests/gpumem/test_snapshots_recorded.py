@@ -179,3 +179,10 @@ def test_after_running_out(kernel, recorded, context, is_in_handler):
     assert found["peak"]["refused"] == pytest.approx(4 * batch * 4096, rel=0.001)
     assert "ran out of memory on a request for 9.2 GiB" in found["summary"]
     assert next(iter(found["peak"]["roles"])) == "activations"
+
+
+def test_expandable_segments(runtime_lab):  # noqa: F811
+    kernel = runtime_lab.kernel("torch", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    kernel.run(f"{SET_UP}\nrecord(); state = build(); train(*state, {LARGE}); dump('expandable.pickle')")
+    peak = ipygpu.load_snapshot(runtime_lab.work / "expandable.pickle").to_dict()["peak"]
+    assert (counted(peak), peak["is_exact"]) == (kernel.value("counters()")[:2], True)

@@ -119,6 +119,8 @@ def _content(file: BinaryIO) -> bytes:
 
 
 def _from_json(content: bytes) -> object:
+    if b'"traceEvents"' in content:  # other keys may come first, and be long
+        raise ValueError(_CAPTURE)
     try:
         return json.loads(content)
     except (ValueError, RecursionError):

@@ -62,8 +62,8 @@ def _end_if_ordinary(data: bytes) -> int | None:
             position = run.end()
         elif data.startswith(pickle.BINUNICODE, position):
             position += 5 + int.from_bytes(data[position + 1 : position + 5], "little")
-        elif data.startswith(pickle.STOP, position):
-            return position + 1
+        elif data.startswith((pickle.STOP, pickle.STACK_GLOBAL), position):
+            return position + 1  # `find_class` stops the unpickler at the second
         elif _UNFINISHED.match(data, position):
             break
         else:
