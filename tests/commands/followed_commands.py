@@ -257,7 +257,7 @@ FOLLOWED = {
         "frameworks/jax/memory.py:defragmentation: advised_setting(jax XLA_PYTHON_CLIENT_ALLOCATOR cuda_async)",
         "frameworks/jax/memory.py:higher_limit: Setting(XLA_PYTHON_CLIENT_MEM_FRACTION XLA_CLIENT_MEM_FRACTION .95)",
         "gpumem/oom/causes.py:_allocator_limit: set_variable(...)",
-        "gpumem/oom/causes.py:_fragmentation: set_variable(...)",
+        "gpumem/oom/causes.py:_defragment: set_variable(...)",
         "gpumem/oom/causes.py:_unused_reserves: set_variable(...)",
         "gpumem/report/advice.py:_unused_reserve: set_variable(...)",
         "gpumem/wording.py:set_variable: %env {}={}",
@@ -304,6 +304,37 @@ FOLLOWED = {
     "test_free_releases_what_the_report_and_the_note_name": [
         "gpumem/oom/causes.py:_hidden_holders: %gpumem --free",
         "gpumem/report/advice.py:_hidden_holders: %gpumem --free",
+    ],
+    "test_what_grows_is_named_and_the_changed_line_ends_the_error": [
+        "gpumem/oom/growth.py:rewritten: unparse()",
+        "gpumem/oom/leaks.py:_comprehension: rewritten()",
+        "gpumem/oom/leaks.py:_join_in_ram: rewritten(tensor)",
+        "gpumem/oom/leaks.py:_stop_growth: _without_growth()",
+        "gpumem/oom/leaks.py:_without_growth: rewritten()",
+        "gpumem/oom/leaks.py:_without_growth: rewritten(tensor)",
+    ],
+    "test_the_trainers_logits_are_blamed_and_no_restart_is_needed": [
+        "frameworks/torch/running.py:_gather_less: {}.args.eval_accumulation_steps = 1",
+        "frameworks/torch/running.py:_gather_less: {}.preprocess_logits_for_metrics = lambda logits, labels: {}.argmax(-1)",
+    ],
+    "test_a_discarded_cycle_is_blamed": [
+        "gpumem/oom/causes.py:_garbage: %gpumem --free",
+    ],
+    "test_a_variable_that_keeps_a_failed_step_is_named_by_the_note_the_report_and_free": [
+        "gpumem/oom/leftovers.py:_delete: %gpumem --free",
+        "gpumem/oom/leftovers.py:_delete: del {}",
+        "gpumem/report/kept_results.py:kept_results: %gpumem --free",
+        "gpumem/report/kept_results.py:kept_results: del {}",
+    ],
+    "test_inference_that_records_a_graph": [
+        "gpumem/oom/leftovers.py:unused_graph: incident.idioms.no_graphs",
+    ],
+    "test_fragmentation_is_ended_without_a_restart": [
+        "frameworks/torch/memory.py:live_defragmentation: import torch; torch._C._accelerator_setAllocatorSettings({})",
+        "gpumem/oom/causes.py:_defragment: %gpumem --free",
+        "gpumem/oom/causes.py:_defragment: %gpumem --offload",
+        "gpumem/oom/causes.py:_defragment: %gpumem --restore",
+        "gpumem/oom/causes.py:_defragment: live_defragmentation()",
     ],
     "test_each_way_to_mark_steps_works": [
         "display/page.py:_with_one_line_commands: findall()",

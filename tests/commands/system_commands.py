@@ -117,6 +117,11 @@ SOURCES = {
         "https://github.com/openxla/xla/blob/main/xla/tsl/framework/bfc_allocator.cc",
         "TensorFlow's own out-of-memory warning suggests this setting against fragmentation. From a copy.",
     ),
+    "import torch; torch.cuda.memory._set_allocator_settings({})": Source(
+        "https://github.com/pytorch/pytorch/pull/84970",
+        "It adds a call that changes the allocator's settings in a running process, in the variable's format. "
+        "It is printed only for releases older than the one that the tests run.",
+    ),
     "%gpumem --free": Source(
         _PYTORCH,
         "`empty_cache()`, which this command calls, gives back the GPU memory that PyTorch keeps unused. From a copy.",

@@ -43,7 +43,7 @@ kept, deleted = make('kept'), make('deleted')
     found = holders(kernel)
     hidden = [f"Out[{shown}]", f"Out[{nested}]", "the last traceback", "an earlier traceback"]
     assert {name: holder["bytes"] for name, holder in found.items()} == dict.fromkeys(["kept", *hidden], MIB)
-    assert found["the last traceback"]["largest"][0]["name"] == "step().batch"
+    assert found["the last traceback"]["largest"][0]["name"] == "batch in step"
     assert found["an earlier traceback"]["cell"] == first
     assert len(alive(kernel)) == 5
 

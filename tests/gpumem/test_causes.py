@@ -1,4 +1,8 @@
-"""Out-of-memory errors in the frameworks' own formats, each with its cause."""
+"""Out-of-memory errors in the frameworks' own formats, each with its cause.
+
+These are the errors that can't be raised here: those of TensorFlow, JAX, CUDA's libraries, old PyTorch releases, WSL
+and other machines. test_notes.py has those of today's PyTorch, from its real allocator.
+"""
 
 # ruff: noqa: E501 - a table, with one case to a line
 import sys
@@ -7,7 +11,9 @@ import pytest
 
 from ipygpu.gpumem.oom.causes import find_cause
 from ipygpu.gpumem.oom.errors import read_error, read_message
-from tests.gpumem.staged import GROWTH, NO_PREALLOCATION, NOTEBOOK, OURS, STRANGER, gib, gpu, holder, pool, state
+from ipygpu.gpumem.oom.estimate import estimate_peak
+from ipygpu.gpumem.oom.incident import build_incident
+from tests.gpumem.staged import GROWTH, NO_PREALLOCATION, NOTEBOOK, OURS, gib, gpu, holder, pool, state
 
 
 def old_torch(asked, total, allocated, free, reserved, allowed=""):
@@ -35,7 +41,6 @@ def own(size):
 
 
 SMALL_CARD = old_torch("202.00 MiB", "2.00 GiB", "1.23 GiB", "0 bytes", "1.69 GiB")
-FULL = new_torch("512.00 MiB", "100.00 MiB", "15.00 GiB", "80.00 MiB", own("15.67 GiB"))
 FRAGMENTED = new_torch("2.00 GiB", "200.00 MiB", "10.00 GiB", "5.00 GiB", own("15.57 GiB"))
 CROWDED = new_torch(
     "1.00 GiB", "50.00 MiB", "3.00 GiB", "1.90 GiB", "Process 200 has 10.00 GiB memory in use. " + own("5.40 GiB")
@@ -62,17 +67,13 @@ TENSORFLOW_FULL = state(gpu({OURS: 15.5}), pools=[pool("tensorflow", 9, peak=14)
 TENSORFLOW_IDLE = state(gpu({OURS: 15.5}), pools=[pool("tensorflow", 0.1)], preallocating=GROWTH)
 
 
-def torch_full(*holders):
-    return state(gpu({OURS: 15.7}), pools=[pool("torch", 15, reserved=15.1)], holders=holders)
-
-
 def jax_at(peak):
     return state(gpu({OURS: 12.5}), pools=[pool("jax", 1, peak, 12, 12)], preallocating=NO_PREALLOCATION)
 
 
 def diagnose(text, memory, package=None):
     failure = read_message(text, package)
-    return failure and find_cause(failure, memory)
+    return failure and find_cause(build_incident(failure, memory))
 
 
 CASES = {
@@ -82,22 +83,11 @@ CASES = {
     "old, capped": (old_torch("1.00 GiB", "16.00 GiB", "3.50 GiB", "11.00 GiB", "3.60 GiB", "4.00 GiB allowed; "), NOTHING, "allocator-limit"),
     "1.3": ("CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 11.17 GiB total capacity; 10.00 GiB already allocated; 500.00 MiB free; 90.00 MiB cached)", NOTHING, "gpu-too-small"),
     "2.1, absurd": (new_torch("11625.20 GiB", "5.28 GiB", "1.00 GiB", "9.00 GiB", capacity="capacty"), NEIGHBOUR, "gpu-too-small"),
-    "new, full": (FULL, torch_full(holder("model", 14)), "gpu-too-small"),
-    "new, fragmented": (FRAGMENTED, NOTHING, "fragmentation"),
+    "from a worker, fragmented": (FRAGMENTED, NOTHING, "fragmentation"),
     "new, private pools": (new_torch("2.00 GiB", "0 bytes", "10.00 GiB", "5.00 GiB", pools="with 1.00 GiB allocated in private pools (e.g., CUDA Graphs), "), NOTHING, "fragmentation"),
-    "new, unused but not enough": (new_torch("9.00 GiB", "0 bytes", "12.00 GiB", "3.00 GiB"), NOTHING, "gpu-too-small"),
-    "new, crowded": (CROWDED, NEIGHBOUR, "other-process"),
-    "new, crowded, no driver": (CROWDED, NOTHING, "other-process"),
-    "new, alone in a container": (FULL.replace(own("15.67 GiB"), "Process 300 has 15.67 GiB memory in use. "), state(gpu({STRANGER: 15.67}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
-    "new, beside a desktop": (FULL, state(gpu({OURS: 15.2, NOTEBOOK: 0.6}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
-    "a retry": (FULL, torch_full(holder("an earlier traceback", 7, "traceback")), "hidden-holders"),
-    "an output": (FULL, torch_full(holder("Out[3]", 7, "output")), "hidden-holders"),
-    "its own traceback": (FULL, torch_full(holder("the last traceback", 7, "traceback")), "gpu-too-small"),
-    "outputs in RAM": (FULL, torch_full(holder("Out[3]", 7, "output", "host")), "gpu-too-small"),
+    "from a worker, crowded": (CROWDED, NOTHING, "other-process"),
     "beside TensorFlow": (new_torch("1.00 GiB", "90.00 MiB", "200.00 MiB", "0 bytes", own("15.60 GiB")), state(gpu({OURS: 15.6}), pools=[pool("tensorflow", 0.1), pool("torch", 0.2, reserved=0.2)], preallocating=GROWTH), "preallocation"),
     "asynchronous allocator": (ASYNC, NOTHING, "gpu-too-small"),
-    "no room for a context": ("CUDA error: out of memory\nCUDA kernel errors might be", state(gpu({NOTEBOOK: 15.8})), "other-process"),
-    "no room, no process listed": ("CUDA error: out of memory", state(gpu({}, used=15.8)), "other-process"),
     "TensorFlow, full": (TENSORFLOW, TENSORFLOW_FULL, "gpu-too-small"),
     "TensorFlow, no size": (ADDITION, TENSORFLOW_FULL, "gpu-too-small"),
     "TensorFlow, fragmented": (TENSORFLOW, state(gpu({OURS: 15.5}), pools=[pool("tensorflow", 6, peak=9)]), "fragmentation"),
@@ -119,10 +109,8 @@ CASES = {
     "cuBLAS, no driver": (CUBLAS.format("NOT_INITIALIZED"), NOTHING, None),
     "cuBLAS, some other GPU is full": (CUBLAS.format("NOT_INITIALIZED"), state(gpu({}), gpu({NOTEBOOK: 15.9}, index="1")), None),
     "TensorFlow, no size, in a graph": ("Graph execution error:\n\nfailed to allocate memory\n\t [[{{node mul_89}}]]", TENSORFLOW_FULL, "gpu-too-small"),
-    "asynchronous allocator, cut off": ("Allocation on device ", torch_full(), "gpu-too-small"),
+    "asynchronous allocator, cut off": ("Allocation on device ", state(gpu({OURS: 15.7}), pools=[pool("torch", 15, reserved=15.1)]), "gpu-too-small"),
     "new, crowded, on WSL": (new_torch("1.00 GiB", "0 bytes", "3.00 GiB", "0 bytes", own("17179869184.00 GiB")), NOTHING, "other-process"),
-    "new, capped by its reserve": (new_torch("256.00 MiB", "4.00 GiB", "5.60 GiB", "300.00 MiB", own("6.20 GiB") + "6.00 GiB allowed; "), NOTHING, "allocator-limit"),
-    "new, capped and fragmented": (new_torch("1.00 GiB", "4.00 GiB", "3.00 GiB", "2.90 GiB", own("6.20 GiB") + "6.00 GiB allowed; "), NOTHING, "fragmentation"),
     "refused with room to spare": ("CUDA error: out of memory", state(gpu({OURS: 2, NOTEBOOK: 3}), pools=[pool("torch", 1, reserved=1)]), "out-of-memory"),
     "no convolution algorithm": ("No algorithm worked!  Error messages:", TENSORFLOW_IDLE, "preallocation"),
     "no BLAS": ("No BLAS support in stream.", TENSORFLOW_IDLE, "preallocation"),
@@ -200,10 +188,6 @@ def test_a_built_in_error_goes_to_the_framework_whose_code_raised_it(module, fra
     assert (failure.framework, failure.suspects) == (framework, () if framework else ("tensorflow", "jax"))
 
 
-def test_the_other_notebook_is_named():
-    assert diagnose(CROWDED, NEIGHBOUR).title == "Another process holds 10.50 GiB of this GPU: idle.ipynb (200)."
-
-
 @pytest.mark.parametrize(
     ("variables", "value"),
     [
@@ -219,3 +203,11 @@ def test_the_setting_keeps_the_users_options_and_is_not_advised_twice(monkeypatc
         monkeypatch.setenv(name, variables.get(name, ""))
     commands = diagnose(FRAGMENTED, NOTHING).fix.commands
     assert commands == ((f"%env PYTORCH_CUDA_ALLOC_CONF={value}",) if value else ())
+
+
+def test_a_framework_without_a_history_has_its_peak_split_by_what_is_still_there():
+    memory = state(gpu({OURS: 15.5}), pools=[pool("tensorflow", 9, peak=14)], holders=[holder("images", 8)])
+    incident = build_incident(read_message(TENSORFLOW), memory)
+    peak = estimate_peak(incident)
+    assert (peak.roles, peak.is_exact) == ({"other": gib(8), "unknown": gib(6)}, False)
+    assert find_cause(incident, peak).fix.text.startswith("Most of the memory is in images (8.0 GiB).")

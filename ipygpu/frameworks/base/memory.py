@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from ipygpu.findings import Fix
 
 MIB, GIB = 2**20, 2**30
 HOST = "host"
@@ -18,6 +23,7 @@ class Memory:
     """Whether its allocator can give unused memory back to the driver."""
     limit_counts_reserve = False
     """Whether the allocator's limit applies to all that it has reserved, and not only to what is in use."""
+    idioms: Idioms | None = None
 
     def kind_of(self, cls: type, name: str) -> Kind | None:
         """How to look into this very class, whose full name is given, if it is one of the framework's."""
@@ -38,9 +44,53 @@ class Memory:
         """What would help against fragmentation, unless that is in force already."""
         return None
 
+    def live_defragmentation(self, failure: Failure) -> str | None:
+        """A line of Python that makes that setting in this running process, where that can be done."""
+        return None
+
+    def stranded_by(self, device: str, addresses: Container[int]) -> int:
+        """The unused memory that can't be given back while the tensors at these addresses stay where they are."""
+        return 0
+
+    def running_model(self, frames: Sequence[FrameType]) -> RunningModel | None:
+        """The model whose forward pass a traceback ends in. `frames` starts with the outermost."""
+        return None
+
+    def gathering(self, frames: Sequence[FrameType]) -> Gathering | None:
+        """The loop of a well-known library that keeps each batch's results, if it is among these frames."""
+        return None
+
     def higher_limit(self) -> Setting | str:
         """How to let it use more of a GPU: a setting, or else a sentence."""
         return "Raise the limit that was set on its memory pool."
+
+
+class Idioms(NamedTuple):
+    """How a framework's users write each of these. `{}` stands for a tensor."""
+
+    as_number: str
+    without_graph: str
+    in_ram: str
+    no_graphs: str
+    """The first line of a block in which no graph is recorded."""
+    backward_calls: tuple[str, ...]
+    """The names of the functions that need a graph."""
+
+
+class RunningModel(NamedTuple):
+    depth: int
+    """The position of its outermost frame."""
+    layer: str
+    is_training: bool
+
+
+class Gathering(NamedTuple):
+    depth: int
+    """The position of the loop's frame."""
+    variable: str
+    what: str
+    """What that variable holds, as the subject of a sentence, in the plural."""
+    fix: Fix
 
 
 class Block(NamedTuple):

@@ -5,13 +5,27 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
+from types import FrameType
 from typing import Any
 
-from ipygpu.frameworks.base.memory import HOST, Block, Failure, Kind, Memory, Pool, Setting
+from ipygpu.frameworks.base.memory import (
+    HOST,
+    Block,
+    Failure,
+    Gathering,
+    Idioms,
+    Kind,
+    Memory,
+    Pool,
+    RunningModel,
+    Setting,
+)
 from ipygpu.frameworks.base.settings import advised_setting, value_in_force
+from ipygpu.frameworks.torch import running
 from ipygpu.frameworks.torch.out_of_memory import OldFormatFailure
 from ipygpu.system.introspection import attributes, bases, is_empty, members, module_of, peek
 
@@ -30,6 +44,7 @@ _REGISTRIES = ("_parameters", "_buffers", "_modules")
 class TorchMemory(Memory):
     returns_memory = True
     limit_counts_reserve = True
+    idioms = Idioms("{}.item()", "{}.detach()", "{}.detach().cpu()", "with torch.no_grad():", ("backward", "grad"))
 
     def kind_of(self, cls: type, name: str) -> Kind | None:
         # Each kind of autograd node is a class of its own, made in C, with no base in common.
@@ -69,15 +84,42 @@ class TorchMemory(Memory):
         kept = [option for option in options if not option.startswith(key)]
         return advised_setting("torch", _OPTION_VARIABLES[0], ",".join([*kept, f"{key}:{value}"]))
 
+    def live_defragmentation(self, failure: Failure) -> str | None:
+        setting = self.defragmentation(failure)
+        if not (setting and self.pools()):  # the error may be another process's
+            return None
+        # The first is deprecated where the second exists. Each replaces all of the options.
+        if peek("torch._C", "_accelerator_setAllocatorSettings") is None:
+            return f"import torch; torch.cuda.memory._set_allocator_settings({setting.value!r})"
+        return f"import torch; torch._C._accelerator_setAllocatorSettings({setting.value!r})"
+
+    def stranded_by(self, device: str, addresses: Container[int]) -> int:
+        if not any(pool.device == device for pool in self.pools()):
+            return 0
+        stranded = 0
+        with suppress(RuntimeError):  # the asynchronous allocator has no segments
+            for segment in sys.modules["torch.cuda"].memory_snapshot():
+                if f"cuda:{segment['device']}" == device and not segment.get("is_expandable"):
+                    starts = accumulate((block["size"] for block in segment["blocks"]), initial=segment["address"])
+                    if any(start in addresses for start in list(starts)[:-1]):
+                        stranded += segment["total_size"] - segment["active_size"]
+        return stranded
+
+    def running_model(self, frames: Sequence[FrameType]) -> RunningModel | None:
+        return running.model(frames)
+
+    def gathering(self, frames: Sequence[FrameType]) -> Gathering | None:
+        return running.evaluation(frames)
+
     def higher_limit(self) -> str:
         return "Raise the fraction that is given to torch.cuda.set_per_process_memory_fraction."
 
 
 def _allocator_options() -> list[str]:
-    for variable in _OPTION_VARIABLES:
-        if value := value_in_force("torch", variable):
-            return [option for option in value.replace(" ", "").split(",") if option]
-    return []
+    """Only newer releases tell what was set while running."""
+    read: Any = peek("torch._C", "_accelerator_getAllocatorSettings") if peek("torch.cuda", "_initialized") else None
+    values = [read()] if read else [value_in_force("torch", variable) for variable in _OPTION_VARIABLES]
+    return [option for option in next(filter(None, values), "").replace(" ", "").split(",") if option]
 
 
 @functools.cache

@@ -2,93 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ipygpu import frameworks
 from ipygpu.findings import Finding, Fix
-from ipygpu.frameworks.base.memory import GIB, HOST, MIB, Failure, Setting
+from ipygpu.frameworks.base.memory import GIB, HOST, Failure, Setting
 from ipygpu.gpumem import allocators
 from ipygpu.gpumem.accounts import KERNEL_PARTS, Part
+from ipygpu.gpumem.oom import leaks, leftovers
 from ipygpu.gpumem.oom.evidence import list_evidence
-from ipygpu.gpumem.oom.incident import Incident, build_incident, is_full, precise_size
-from ipygpu.gpumem.state import MemoryState
-from ipygpu.gpumem.wording import FREE_COMMAND, first_few, set_variable
+from ipygpu.gpumem.oom.incident import Cause, Incident, is_full, precise_size
+from ipygpu.gpumem.oom.too_large import USE_LESS, too_large
+from ipygpu.gpumem.peak.model import Peak
+from ipygpu.gpumem.tensors.roots import EARLIER_TRACEBACK
+from ipygpu.gpumem.wording import FREE_COMMAND, first_few, set_variable, significant
 
 _CONTEXT_SIZE = GIB
 """The most that a CUDA context and its libraries are taken to need."""
-_USE_LESS = Fix(
-    "Use a smaller batch. If a batch of one fails too, you need half precision, a smaller model or a larger GPU."
-)
+
+Rule = Callable[[Incident], Iterator[Cause]]
+"""It gives the memory that something keeps from the failed request."""
 
 
-class _Cause(NamedTuple):
-    code: str
-    title: str
-    fix: Fix
-    gain: int = 0
-    """The bytes that curing it would make available."""
-
-
-def find_cause(failure: Failure, state: MemoryState) -> Finding | None:
+def find_cause(incident: Incident, peak: Peak | None = None) -> Finding | None:
     """None for a disguised error on a GPU that is not full."""
-    incident = build_incident(failure, state)
     failure = incident.failure
     # One array that is too large fails to be copied, and leaves the GPU as empty as it was.
     is_failed_copy = incident.pool is not None and not failure.is_outside_pool
     if failure.disguise and not (is_failed_copy or is_full(failure.free, failure.total)):
         return None
-    cause = _host_cause(incident) if failure.device == HOST else _gpu_cause(incident)
-    return Finding(cause.code, "error", cause.title, list_evidence(incident, cause.code), cause.fix, failure.framework)
+    cause = _host_cause(incident) if failure.device == HOST else _gpu_cause(incident, peak)
+    evidence = list_evidence(incident, cause, peak)
+    return Finding(cause.code, "error", cause.title, evidence, cause.fix, failure.framework)
 
 
-def _host_cause(incident: Incident) -> _Cause:
+def _host_cause(incident: Incident) -> Cause:
     for cause in _hidden_holders(incident):
         if cause.gain >= (incident.failure.asked or GIB):
             return cause
     fix = Fix("Check the shapes in the failing line, or work on less data at a time.")
-    return _Cause("host-memory-exhausted", f"{incident.raiser} ran out of the host's RAM, not of GPU memory.", fix)
+    return Cause("host-memory-exhausted", f"{incident.raiser} ran out of the host's RAM, not of GPU memory.", fix)
 
 
-def _gpu_cause(incident: Incident) -> _Cause:
+def _gpu_cause(incident: Incident, peak: Peak | None) -> Cause:
     failure = incident.failure
     asked, free, total = failure.asked or 0, failure.free or 0, failure.total
     if total and asked > total:
         title = f"One request, for {precise_size(asked)}, is larger than the whole GPU."
         fix = Fix("Check the shapes in the failing line for a broadcast or a batch that is larger than you meant.")
-        return _Cause("gpu-too-small", title, fix)
+        return Cause("gpu-too-small", title, fix)
 
-    # A desktop's 200 MiB would "explain" any small request, so a cause has to be a real share of the card.
-    least = total // 10 if total else 256 * MIB
-    causes = [cause for rule in _GPU_RULES for cause in rule(incident) if cause.gain >= least]
+    # What keeps growing would fill any memory that the other cures gave it.
+    growing = _found(incident, leaks.RULES)
+    held = _found(incident, _HELD_RULES)
+    scattered = _found(incident, [_fragmentation])
     if limit := _allocator_limit(incident):
-        return _inside_allocator(failure, causes) or limit
+        # The allocator's limit refused a request that the GPU has room for, so only its own memory is in the way.
+        inside = [] if failure.is_outside_pool else [*held, *(scattered if _fits_limit(failure) else ())]
+        return next(iter([*growing, *(cause for cause in inside if cause.gain >= asked)]), limit)
     if failure.is_outside_pool and total and free > max(asked, total / 2):
         title = "CUDA refused a request, though most of this GPU is free."
         fix = Fix("Check whether the failing line asks for pinned RAM, for another GPU, or for one very large array.")
-        return _Cause("out-of-memory", title, fix)
+        return Cause("out-of-memory", title, fix)
+    causes = [*growing, *held, *_found(incident, [_other_processes, _unused_reserves]), *scattered]
     if causes and sum(cause.gain for cause in causes) >= asked - free:
-        return max(causes, key=lambda cause: cause.gain)
+        largest = max(causes, key=lambda cause: cause.gain)
+        return growing[0] if growing and (largest in scattered or largest.code == "graph-not-needed") else largest
     if total is None or (failure.in_use is None and not incident.account.is_ours):
         title = f"{incident.raiser} ran out of GPU memory. There are too few figures to say what filled it."
-        return _Cause("out-of-memory", title, _USE_LESS)
-    return _Cause("gpu-too-small", "This work needs more memory than the GPU has.", _USE_LESS)
+        return Cause("out-of-memory", title, USE_LESS)
+    return too_large(incident, peak)
 
 
-def _inside_allocator(failure: Failure, causes: list[_Cause]) -> _Cause | None:
-    """When the allocator's limit refused a request that the GPU has room for, only these can be in the way."""
-    if failure.is_outside_pool:
-        return None
-    codes = ("hidden-holders", "fragmentation") if _fits_limit(failure) else ("hidden-holders",)
-    return next((cause for cause in causes if cause.code in codes and cause.gain >= (failure.asked or 0)), None)
+def _found(incident: Incident, rules: Sequence[Rule]) -> list[Cause]:
+    """From the largest."""
+    causes = (cause for rule in rules for cause in rule(incident) if cause.gain >= incident.least_gain)
+    return sorted(causes, key=lambda cause: -cause.gain)
 
 
 def _fits_limit(failure: Failure) -> bool:
     return (failure.in_use or 0) + (failure.asked or 0) <= (failure.limit or 0)
 
 
-def _allocator_limit(incident: Incident) -> _Cause | None:
+def _allocator_limit(incident: Incident) -> Cause | None:
     failure = incident.failure
     if not (failure.limit and failure.total and failure.asked):
         return None
@@ -105,10 +102,10 @@ def _allocator_limit(incident: Incident) -> _Cause | None:
     else:
         fix = Fix(str(remedy))
     title = f"{incident.raiser} is limited to {precise_size(failure.limit)} of this GPU, which has room for more."
-    return _Cause("allocator-limit", title, fix)
+    return Cause("allocator-limit", title, fix)
 
 
-def _other_processes(incident: Incident) -> Iterator[_Cause]:
+def _other_processes(incident: Incident) -> Iterator[Cause]:
     held = incident.account.bytes_of("process") or _held_by_unlisted_processes(incident)
     if held <= 0:
         return
@@ -123,7 +120,7 @@ def _other_processes(incident: Incident) -> Iterator[_Cause]:
     advice = _what_to_shut_down(processes, held)
     if incident.pool and not allocators.memory_of(incident.pool.framework).returns_memory:
         advice += f" Then restart this kernel, because {incident.raiser} decides only at its start how much to take."
-    yield _Cause("other-process", title, Fix(advice), held)
+    yield Cause("other-process", title, Fix(advice), held)
 
 
 def _what_to_shut_down(processes: list[Part], held: int) -> str:
@@ -165,15 +162,27 @@ def _held_by_kernel(incident: Incident) -> int | None:
     return None
 
 
-def _hidden_holders(incident: Incident) -> Iterator[_Cause]:
-    if held := sum(holder.bytes for holder in incident.hidden_holders):
-        names = first_few(list(dict.fromkeys(holder.name for holder in incident.hidden_holders)))
+def _hidden_holders(incident: Incident) -> Iterator[Cause]:
+    gone = sum(part.bytes for part in incident.collected if part.was_traceback)
+    if held := gone + sum(holder.bytes for holder in incident.hidden_holders):
+        alive = [holder.name for holder in significant(incident.hidden_holders) if holder.bytes >= gone / 100]
+        names = first_few(list(dict.fromkeys([EARLIER_TRACEBACK, *alive] if gone else alive)))
         title = f"{precise_size(held)} was still held by {names}, and not by any of your variables."
         fix = Fix("Release it with this command, which deletes no variable. Then run the cell again.", (FREE_COMMAND,))
-        yield _Cause("hidden-holders", title, fix, held)
+        yield Cause("hidden-holders", title, fix, held)
 
 
-def _unused_reserves(incident: Incident) -> Iterator[_Cause]:
+def _garbage(incident: Incident) -> Iterator[Cause]:
+    if held := sum(part.bytes for part in incident.collected if not part.was_traceback):
+        title = f"{precise_size(held)} was still held by discarded objects that Python had not yet collected."
+        text = (
+            "Run this command, which deletes no variable, and then the cell again. "
+            "If the cell itself discards large objects, such as models, call `gc.collect()` after each."
+        )
+        yield Cause("hidden-holders", title, Fix(text, (FREE_COMMAND,)), held)
+
+
+def _unused_reserves(incident: Incident) -> Iterator[Cause]:
     """Memory that one allocator has reserved, while another needs it."""
     for pool in incident.state.pools_on(incident.account.device):
         if pool is incident.pool and not incident.failure.is_outside_pool:
@@ -185,16 +194,16 @@ def _unused_reserves(incident: Incident) -> Iterator[_Cause]:
         what = f"{amount} that it is not using, and {refused} can't use that memory."
         if setting := incident.state.preallocating.get(pool.framework):
             fix = set_variable(pool.framework, setting)
-            yield _Cause("preallocation", f"{name} has preallocated {what}", fix, unused)
+            yield Cause("preallocation", f"{name} has preallocated {what}", fix, unused)
         elif is_exact or unused > 2 * _CONTEXT_SIZE:
             if allocators.memory_of(pool.framework).returns_memory:
                 fix = Fix("Give it back with this command. Then run the cell again.", (FREE_COMMAND,))
             else:
                 fix = Fix(f"Restart the kernel. {name} has no other way to give memory back.")
-            yield _Cause("reserve-unused", f"{name} keeps {what}", fix, unused)
+            yield Cause("reserve-unused", f"{name} keeps {what}", fix, unused)
 
 
-def _fragmentation(incident: Incident) -> Iterator[_Cause]:
+def _fragmentation(incident: Incident) -> Iterator[Cause]:
     failure, pool, account = incident.failure, incident.pool, incident.account
     if failure.is_outside_pool or not (failure.framework and failure.asked and failure.in_use is not None):
         return
@@ -202,15 +211,40 @@ def _fragmentation(incident: Incident) -> Iterator[_Cause]:
     if reserved is None and pool and account.kernel_total_is_exact:
         reserved = pool.in_use + account.unused_by(pool)[0] - _CONTEXT_SIZE
     unused = (reserved or 0) - failure.in_use
-    setting = allocators.memory_of(failure.framework).defragmentation(failure)
-    if setting and unused > 0 and unused + (failure.free or 0) >= failure.asked:
+    # A training step that only just found room for this request would fail at its next one.
+    needed = 2 * failure.asked if incident.graph_bytes >= incident.least_gain else failure.asked
+    if unused <= 0 or unused + (failure.free or 0) < needed:
+        return
+    if fix := _defragment(incident, failure.framework, unused):
         title = (
             f"{precise_size(unused)} is reserved and unused, "
             f"but in pieces too small for this request of {precise_size(failure.asked)}."
         )
-        # The framework has failed, so it has started.
-        yield _Cause("fragmentation", title, set_variable(failure.framework, replace(setting, is_late=True)), unused)
+        yield Cause("fragmentation", title, fix, unused)
 
 
-_GPU_RULES = (_other_processes, _hidden_holders, _unused_reserves, _fragmentation)
-"""Each gives the memory that something keeps from the failed request."""
+def _defragment(incident: Incident, framework: str, unused: int) -> Fix | None:
+    failure, memory = incident.failure, incident.memory
+    setting, line = memory.defragmentation(failure), memory.live_defragmentation(failure)
+    if setting and not line:  # the framework has failed, so it has started
+        return set_variable(framework, replace(setting, is_late=True))
+    commands = [*([line] if line else []), FREE_COMMAND]
+    text = "No restart is needed. Run these commands, and then the cell again."
+    uses = incident.state.scan.uses.items()
+    kept = {address for (device, address), use in uses if device == failure.device and use.kind == "variable"}
+    if memory.stranded_by(failure.device or "", kept) >= unused / 4:
+        commands += ["%gpumem --offload", "%gpumem --restore"]
+        text += " The last two move your tensors to RAM and back, which closes the gaps between them."
+    elif not line:
+        return None
+    return Fix(text, tuple(commands))
+
+
+_HELD_RULES = (
+    _hidden_holders,
+    _garbage,
+    leftovers.unused_graph,
+    leftovers.kept_results,
+    leftovers.replaced_values,
+)
+"""These find memory that is allocated in this kernel, and that the failed step did not need."""

@@ -12,9 +12,17 @@ from ipygpu.system import exceptions
 
 
 def read_error(error: BaseException) -> Failure | None:
+    found = find_in_chain(error)
+    return found[0] if found else None
+
+
+def find_in_chain(error: BaseException) -> tuple[Failure, BaseException] | None:
     """Each error in a chain is read by itself, so that one library's words never get another's name."""
-    failures = (read_message(exceptions.message_of(link), _raising_package(link)) for link in exceptions.chain(error))
-    return min(filter(None, failures), key=_vagueness, default=None)
+    read = (
+        (read_message(exceptions.message_of(link), _raising_package(link)), link) for link in exceptions.chain(error)
+    )
+    failures = [(failure, link) for failure, link in read if failure]
+    return min(failures, key=lambda pair: _vagueness(pair[0]), default=None)
 
 
 def read_message(text: str, package: str | None = None) -> Failure | None:

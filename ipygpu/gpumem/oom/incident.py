@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from ipygpu import frameworks
 from ipygpu.display import words
-from ipygpu.frameworks.base.memory import GIB, HOST, Failure, Pool
+from ipygpu.findings import Evidence, Fix
+from ipygpu.frameworks.base.memory import GIB, HOST, MIB, Failure, Gathering, Idioms, Memory, Pool, RunningModel
+from ipygpu.gpumem import allocators
 from ipygpu.gpumem.accounts import Account
+from ipygpu.gpumem.oom.garbage import Collected
+from ipygpu.gpumem.oom.stack import Call
 from ipygpu.gpumem.state import MemoryState
+from ipygpu.gpumem.tensors.branches import Branch
+from ipygpu.gpumem.tensors.results import KeptResult
 from ipygpu.gpumem.tensors.roots import LAST_TRACEBACK
 from ipygpu.gpumem.tensors.tensor_scan import Holder
 
 _NO_ACCOUNT = Account(device=None)
 _SIZE_TOLERANCE = 0.15
 """How far an error's figure for a GPU's size may be from the driver's."""
+
+
+class Cause(NamedTuple):
+    code: str
+    title: str
+    fix: Fix
+    gain: int = 0
+    """The bytes that curing it would make available."""
+    evidence: tuple[Evidence, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -25,6 +44,8 @@ class Incident:
     pool: Pool | None
     """The allocator of the framework that raised the error."""
     state: MemoryState
+    calls: Sequence[Call] = ()
+    collected: Sequence[Collected] = ()
 
     @property
     def raiser(self) -> str:
@@ -41,8 +62,67 @@ class Incident:
         """The last traceback is this error's own, so it came too late to be the cause."""
         return [holder for holder in self.holders if holder.kind != "variable" and holder.name != LAST_TRACEBACK]
 
+    @property
+    def least_gain(self) -> int:
+        """A desktop's 200 MiB would "explain" any small request, so a cause has to be a real share of the card."""
+        return self.failure.total // 10 if self.failure.total else 256 * MIB
 
-def build_incident(failure: Failure, state: MemoryState) -> Incident:
+    @property
+    def branches(self) -> list[Branch]:
+        return [branch for branch in self.state.scan.branches if branch.device == self.failure.device]
+
+    @property
+    def results(self) -> list[KeptResult]:
+        return [result for result in self.state.scan.results if result.device == self.failure.device]
+
+    @property
+    def graph_bytes(self) -> int:
+        """What the graphs of the variables and of this traceback take, with their results."""
+        return sum(branch.with_graph for branch in self.branches if branch.is_variable)
+
+    def variables_of(self, call: Call) -> list[Branch]:
+        return [branch for branch in self.branches if branch.is_variable and branch.name.frame == id(call.frame)]
+
+    @cached_property
+    def memory(self) -> Memory:
+        return allocators.memory_of(self.failure.framework)
+
+    @property
+    def idioms(self) -> Idioms | None:
+        return self.memory.idioms
+
+    @cached_property
+    def model(self) -> RunningModel | None:
+        return self.memory.running_model([call.frame for call in self.calls])
+
+    @cached_property
+    def gathering(self) -> Gathering | None:
+        return self.memory.gathering([call.frame for call in self.calls])
+
+    @property
+    def calls_outside_model(self) -> Sequence[Call]:
+        return self.calls[: self.model.depth] if self.model else self.calls
+
+    @property
+    def model_caller(self) -> Call | None:
+        """The user's call, if it runs the model itself and not through a library."""
+        outside = self.calls_outside_model
+        return outside[-1] if self.model and outside and outside[-1].is_users else None
+
+    @property
+    def cell(self) -> Call | None:
+        """Under a cell magic it is the body."""
+        return next((call for call in reversed(self.calls) if call.is_users and call.is_cell), None)
+
+    @property
+    def scopes(self) -> list[ast.AST]:
+        """The source of the cell, and of the user's functions that were running."""
+        return [call.nesting[0] for call in self.calls if call.nesting]
+
+
+def build_incident(
+    failure: Failure, state: MemoryState, calls: Sequence[Call] = (), collected: Sequence[Collected] = ()
+) -> Incident:
     account = _NO_ACCOUNT if failure.device == HOST else _likely_account(failure, state)
     failure = replace(failure, device=failure.device or account.device)
     pools = {pool.framework: pool for pool in state.pools_on(failure.device)}
@@ -56,7 +136,7 @@ def build_incident(failure: Failure, state: MemoryState) -> Incident:
         # The failed step's own tensors are gone by now, so the peak is nearer to the truth.
         in_use = pool.in_use if failure.is_outside_pool else pool.peak or pool.in_use
         failure = replace(failure, in_use=in_use, reserved=pool.reserved, limit=pool.limit)
-    return Incident(failure, account, pool, state)
+    return Incident(failure, account, pool, state, calls, [part for part in collected if part.device == failure.device])
 
 
 def is_full(free: int | None, total: int | None) -> bool:

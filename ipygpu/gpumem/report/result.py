@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from ipygpu import frameworks
 from ipygpu.display.page import Mark, Page, Status, Table
 from ipygpu.display.words import size
-from ipygpu.frameworks.base.memory import HOST
+from ipygpu.frameworks.base.memory import HOST, MIB
 from ipygpu.gpumem import SCHEMA
 from ipygpu.gpumem.accounts import KERNEL_PARTS, Account
 from ipygpu.gpumem.report.advice import list_findings
+from ipygpu.gpumem.report.kept_results import kept_results
 from ipygpu.gpumem.report.tables import account_table, holders_table, other_gpus_table
 from ipygpu.gpumem.state import MemoryState
 from ipygpu.gpumem.tensors.roots import LAST_TRACEBACK
@@ -33,12 +34,13 @@ class MemoryReport(Showable):
         self.unfinished = state.scan.unfinished
         self.freed = freed
         self.ledger = ledger
-        self.findings = (*list_findings(state), *(ledger.findings if ledger else ()))
+        self.findings = (*kept_results(state), *list_findings(state), *(ledger.findings if ledger else ()))
 
     @property
     def summary(self) -> str:
         if self.freed:
-            return _freed_summary(self.freed)
+            kept = (finding.title for finding in self.findings if finding.code == "result-kept")
+            return " ".join([_freed_summary(self.freed), *kept])
         ours = [account for account in self.devices if account.is_ours]
         if ours:
             return self._gpu_summary(max(ours, key=lambda account: account.bytes_of(*KERNEL_PARTS)))
@@ -101,7 +103,7 @@ class MemoryReport(Showable):
                     text += " %debug can no longer open the last error."
                 yield Mark("ok", text)
             for release in self.freed.devices:
-                if release.released or release.device != HOST or release.reason:
+                if release.device != HOST or _is_worth_a_line(release, self.freed):
                     yield Mark("info" if release.reason else "ok", _release_text(release))
         if self.unfinished:
             yield Mark(
@@ -119,12 +121,14 @@ class MemoryReport(Showable):
                 yield holders_table(str(account.device), holders)
         if ours and idle:
             yield other_gpus_table(idle)
-        if holders := self._state.scan.holders_on(HOST):
-            yield holders_table(HOST, holders)
+        in_ram = self._state.scan.holders_on(HOST)
+        # Beside a GPU's tensors, an optimizer's step counters are noise.
+        if in_ram and (not ours or sum(holder.bytes for holder in in_ram) >= MIB):
+            yield holders_table(HOST, in_ram)
 
     def _status(self) -> Status:
         if self.freed:
-            return "ok"
+            return "info" if any(finding.code == "result-kept" for finding in self.findings) else "ok"
         if self.unfinished or any(finding.severity == "warning" for finding in self.findings):
             return "warning"
         return "info"
@@ -144,10 +148,20 @@ def _freed_summary(freed: Freed) -> str:
     released = sum(release.released for release in freed.devices)
     returned = sum(release.returned or 0 for release in freed.devices if release.device != HOST)
     tensors = f"Released {size(released)} of tensors" if released else "No tensors were released"
+    if 0 < released < MIB and any(release.device != HOST for release in freed.devices):
+        tensors = "Almost nothing was released"
     return f"{tensors}, and the GPU got {size(returned)} back." if returned else f"{tensors}."
+
+
+def _is_worth_a_line(in_ram: Release, freed: Freed) -> bool:
+    if 0 < in_ram.released < MIB:
+        return len(freed.devices) == 1
+    return bool(in_ram.released or in_ram.reason)
 
 
 def _release_text(release: Release) -> str:
     where, recipient = ("RAM", "system") if release.device == HOST else (release.device, "driver")
-    returned = "" if release.returned is None else f", and {size(release.returned)} went back to the {recipient}"
-    return f"{where}: {size(release.released)} of tensors released{returned}. {release.reason or ''}".strip()
+    released = f"{size(release.released)} of tensors" if release.released else "no tensors"
+    returned = size(release.returned) if release.returned else "nothing"
+    rest = "" if release.returned is None else f", and {returned} went back to the {recipient}"
+    return f"{where}: {released} released{rest}. {release.reason or ''}".strip()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from types import CellType, FrameType, FunctionType, MemberDescriptorType, TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ipygpu.frameworks.base.memory import Kind
 from ipygpu.system.introspection import attributes, bases, is_a, members, name_of
@@ -18,11 +18,41 @@ _END_STEPS = 8
 _KEY_LENGTH = 40
 _UNNAMED = ".…"
 
+Chain = Sequence[tuple[object, Kind | None]]
+"""From a root's object to the object that is to be named."""
 
-def tensor_path(root: str, chain: Sequence[tuple[object, Kind | None]]) -> str:
-    """`chain` runs from the root's object to the tensor."""
+
+class Name(NamedTuple):
+    path: str
+    function: str | None = None
+    """For what a frame of a traceback holds, that frame's function. The path then starts at one of its variables."""
+    frame: int | None = None
+    """That frame's `id`."""
+
+    def __str__(self) -> str:
+        return f"{self.path} in {self.function}" if self.function else self.path
+
+
+def name_by_chain(root: str, chain: Chain) -> Name:
+    for position in range(len(chain) - 2, 0, -1):
+        frame = chain[position][0]
+        if type(frame) is FrameType and type(chain[position - 1][0]) is TracebackType:
+            return Name(_local_path(frame, chain[position + 1 :]), frame.f_code.co_name, id(frame))
+    return Name(_path(root, chain))
+
+
+def _local_path(frame: FrameType, chain: Chain) -> str:
+    # A closure's cell may come first or, before Python 3.13, the dictionary that `f_locals` has left behind.
+    for start, (value, _) in enumerate(chain[:2]):
+        for name, local in list(frame.f_locals.items()):
+            if local is value and type(name) is str and name.isidentifier():
+                return _path(name, chain[start:])
+    return "a value"
+
+
+def _path(root: str, chain: Chain) -> str:
     if len(chain) > 2 * _END_STEPS:
-        return tensor_path(tensor_path(root, chain[:_END_STEPS]) + _UNNAMED, chain[-_END_STEPS:])
+        return _path(_path(root, chain[:_END_STEPS]) + _UNNAMED, chain[-_END_STEPS:])
     text = root
     for position, (value, kind) in enumerate(chain):
         if kind and kind.role == "graph":
@@ -30,10 +60,9 @@ def tensor_path(root: str, chain: Sequence[tuple[object, Kind | None]]) -> str:
         if kind and kind.title and position and (title := kind.title(value)):
             text = title
         if position + 1 < len(chain):
-            grandparent = chain[position - 1][0] if position else None
-            if type(value) is FrameType and type(grandparent) is TracebackType:
-                text = f"{value.f_code.co_name}()"
-            text += _step(grandparent, value, kind, chain[position + 1][0])
+            step = _step(chain[position - 1][0] if position else None, value, kind, chain[position + 1][0])
+            if not (step == _UNNAMED and text.endswith(_UNNAMED)):
+                text += step
     return text
 
 
@@ -41,10 +70,8 @@ def _step(grandparent: object, parent: Any, kind: Kind | None, child: object) ->
     with suppress(Exception):  # another thread may have changed it since
         if kind and kind.parts:
             return next(label for label, part in kind.parts(parent) if part is child)
-        if type(parent) is CellType or child is attributes(parent):
+        if type(parent) is CellType or type(parent) is FrameType or child is attributes(parent):
             return ""
-        if type(parent) is FrameType:
-            return _attribute(parent.f_locals.items(), child) if type(grandparent) is TracebackType else ""
         if type(parent) is FunctionType:
             return _attribute(zip(parent.__code__.co_freevars, parent.__closure__ or (), strict=True), child)
         if parent is attributes(grandparent):

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from ipygpu.gpumem.tensors.naming import Name, name_by_chain
 from ipygpu.gpumem.tensors.references import ReferenceGraph
 from ipygpu.gpumem.tensors.roots import Root
 
@@ -27,7 +28,8 @@ class Ownership:
 
     def __init__(self, graph: ReferenceGraph, roots: Sequence[Root]) -> None:
         self._graph = graph
-        self._children = graph.paths_to_tensors()
+        self.children = graph.paths_to_tensors()
+        """For each object that leads to a tensor, those of its children that do too."""
         self.claims: dict[int, Claim] = {}
         self.sharers: dict[int, set[int]] = {}
         """For a root, the other roots that hold some of what is counted under it."""
@@ -35,7 +37,7 @@ class Ownership:
         """For the position of each root that leads to a tensor, its number in the graph."""
         for position, root in enumerate(roots):
             number = graph.number(root.value)
-            if number is not None and number in self._children:
+            if number is not None and number in self.children:
                 self.root_numbers[position] = number
         self._shared_nodes: list[tuple[int, int]] = []
         for kind in ("variable", "output", "traceback"):
@@ -48,13 +50,16 @@ class Ownership:
             numbers.append(parent)
         return numbers[::-1]
 
-    def _role_of(self, number: int) -> str | None:
+    def name(self, root: str, numbers: Iterable[int]) -> Name:
+        return name_by_chain(root, [(self._graph.objects[number], self._graph.kind(number)) for number in numbers])
+
+    def role_of(self, number: int) -> str | None:
         kind = self._graph.kind(number)
         return kind.role if kind else None
 
     def _rank(self, position: int) -> int:
         """An optimizer is claimed before its model can reach it, so that it goes by its own variable's name."""
-        return {"optimizer": 0, "model": 1}.get(self._role_of(self.root_numbers[position]) or "", 2)
+        return {"optimizer": 0, "model": 1}.get(self.role_of(self.root_numbers[position]) or "", 2)
 
     def _claim_roots(self, positions: Iterable[int]) -> None:
         borrowers: list[int] = []
@@ -62,7 +67,7 @@ class Ownership:
             number = self.root_numbers[position]
             if not self._claim(number, position, None):
                 continue
-            if self._role_of(number) in _BORROWERS:
+            if self.role_of(number) in _BORROWERS:
                 borrowers.append(number)
             else:
                 self._claim_descendants(number, borrowers)
@@ -87,16 +92,16 @@ class Ownership:
         root, queue = self.claims[start].root, deque([start])
         while queue:
             parent = queue.popleft()
-            for child in sorted(self._children[parent]):
+            for child in sorted(self.children[parent]):
                 if self._claim(child, root, parent):
-                    if borrowers is not None and self._role_of(child) in _BORROWERS:
+                    if borrowers is not None and self.role_of(child) in _BORROWERS:
                         borrowers.append(child)
                     else:
                         queue.append(child)
 
     def _claim(self, number: int, root: int, parent: int | None) -> bool:
         if earlier := self.claims.get(number):
-            if earlier.root != root and self._role_of(number) == "graph":
+            if earlier.root != root and self.role_of(number) == "graph":
                 self._shared_nodes.append((number, root))
             elif earlier.root != root:
                 self.sharers.setdefault(earlier.root, set()).add(root)
@@ -105,11 +110,11 @@ class Ownership:
         return True
 
     def _claimed_role(self, number: int, parent: int | None) -> Role:
-        own = self._role_of(number)
+        own = self.role_of(number)
         inherited = "tensors" if parent is None else self.claims[parent].role
         if own in _BORROWERS:
             return _BORROWERS[own]
-        if parent is not None and self._role_of(parent) == "variable":
+        if parent is not None and self.role_of(parent) == "variable":
             return inherited  # Keras's variable says what its backend's is for
         if own == "parameter" or (own == "variable" and inherited != "optimizer state"):
             return "weights"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 RootKind = Literal["variable", "output", "traceback"]
 LAST_TRACEBACK = "the last traceback"
+EARLIER_TRACEBACK = "an earlier traceback"
 _RECENT_OUTPUTS = ("_", "__", "___")
 _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
 _LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")  # the first is new in Python 3.12
@@ -91,7 +92,7 @@ def _tracebacks(shell: InteractiveShell | None) -> Iterator[Root]:
     yield Root(LAST_TRACEBACK, "traceback", references, cell)
     for result in failures:
         if result.error_in_exec is not error:
-            yield Root("an earlier traceback", "traceback", result.error_in_exec, result.execution_count)
+            yield Root(EARLIER_TRACEBACK, "traceback", result.error_in_exec, result.execution_count)
 
 
 def forget_outputs(shell: InteractiveShell, identities: Collection[int]) -> None:

@@ -7,6 +7,7 @@ import heapq
 import math
 import time
 import weakref
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -14,9 +15,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.memory import HOST, Block
-from ipygpu.gpumem.tensors.naming import tensor_path
+from ipygpu.gpumem.tensors.branches import Branch, list_branches, list_loads
 from ipygpu.gpumem.tensors.ownership import Ownership, Role
 from ipygpu.gpumem.tensors.references import ReferenceGraph
+from ipygpu.gpumem.tensors.results import KeptResult, list_kept_results
 from ipygpu.gpumem.tensors.roots import Root, RootKind, find_roots, namespaces
 from ipygpu.gpumem.tensors.storage import Storage, group_storages
 from ipygpu.system.introspection import name_of
@@ -86,6 +88,10 @@ class TensorScan:
     hidden_storages: tuple[HiddenStorage, ...] = ()
     uses: Mapping[tuple[str, int], Use] = field(default_factory=dict)
     """By device and address."""
+    branches: tuple[Branch, ...] = ()
+    results: tuple[KeptResult, ...] = ()
+    float32_weights: Mapping[str, int] = field(default_factory=dict)
+    """The bytes on each GPU."""
 
     def holders_on(self, device: str | None) -> list[Holder]:
         return [holder for holder in self.holders if holder.device == device]
@@ -130,12 +136,16 @@ class _Tally:
         """By a root's position and a device."""
         self._hidden_storages: list[HiddenStorage] = []
         self._uses: dict[tuple[str, int], Use] = {}
+        self._on_gpus: list[tuple[int, Storage]] = []
+        """Each with the number of the tensor that it is counted under."""
+        self._float32_weights: Counter[str] = Counter()
         for storage in group_storages(graph.blocks):
             self._charge(storage)
 
     def result(self, budget: float) -> TensorScan:
         holders = [self._holder(position, device) for position, device in self._charges]
         roots_with_tensors = [self._roots[position] for position in self._ownership.root_numbers]
+        loads = list_loads(self._graph, self._ownership, self._roots, self._on_gpus)
         return TensorScan(
             holders=tuple(sorted(holders, key=lambda holder: -holder.bytes)),
             budget=budget,
@@ -143,6 +153,9 @@ class _Tally:
             outputs=tuple((root.name, id(root.value)) for root in roots_with_tensors if root.kind == "output"),
             hidden_storages=tuple(self._hidden_storages),
             uses=self._uses,
+            branches=tuple(list_branches(self._graph, self._ownership, self._roots, loads)),
+            results=tuple(list_kept_results(self._graph, self._ownership, self._roots, loads)),
+            float32_weights=self._float32_weights,
         )
 
     def _charge(self, storage: Storage) -> None:
@@ -153,6 +166,10 @@ class _Tally:
         by_role.setdefault(claim.role, []).append(_Charge(storage.size, number, block))
         if block.address and storage.device != HOST:
             self._uses[storage.device, block.address] = Use(claim.role, self._roots[claim.root].kind, block.dtype)
+        if storage.device != HOST:
+            self._on_gpus.append((number, storage))
+            if claim.role == "weights" and block.dtype == "float32":
+                self._float32_weights[storage.device] += storage.size
         if len(storage.users) > 1:
             sharers = self._ownership.sharers.setdefault(claim.root, set())
             sharers.update(claims[user].root for user, _ in storage.users)
@@ -189,7 +206,6 @@ class _Tally:
         for role, charges in by_role.items():
             largest = heapq.nsmallest(_NAMED_PER_ROLE, charges, key=lambda charge: (-charge.size, charge.number))
             for size, number, block in largest:
-                chain = [(self._graph.objects[link], self._graph.kind(link)) for link in self._ownership.chain(number)]
-                name = tensor_path(root_name, chain)
+                name = str(self._ownership.name(root_name, self._ownership.chain(number)))
                 tensors.append(Tensor(name, role, block.shape, block.dtype, size, block.is_view))
         return tuple(sorted(tensors, key=lambda tensor: -tensor.bytes))
