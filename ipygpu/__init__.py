@@ -18,7 +18,7 @@ from ipygpu.monitor import DEFAULT_QUIET_AFTER
 from ipygpu.profiling import DEFAULT_LOGDIR, DEFAULT_SECONDS, DEFAULT_STEPS
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from contextlib import AbstractContextManager
 
     from IPython.core.interactiveshell import InteractiveShell
@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from ipygpu.doctor.report import FrameworkStatus, Report
     from ipygpu.doctor.survey import KernelSurvey
     from ipygpu.findings import Finding, Fix
+    from ipygpu.gpumem.batches.result import BatchFit
+    from ipygpu.gpumem.offloading.result import Transfer
     from ipygpu.gpumem.report.result import MemoryReport
+    from ipygpu.gpumem.snapshots.result import Snapshot
     from ipygpu.gpumem.tracking.ledger import MemoryLedger
     from ipygpu.monitor.panel import Panel
     from ipygpu.profiling.result import Comparison, Profile
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 __version__ = "0.1.0"
 __all__ = [
+    "BatchFit",
     "Comparison",
     "Finding",
     "Fix",
@@ -47,12 +51,18 @@ __all__ = [
     "Profile",
     "Repair",
     "Report",
+    "Snapshot",
+    "Transfer",
     "check",
     "check_kernels",
     "fix",
     "load_profile",
+    "load_snapshot",
+    "max_batch",
     "memory",
+    "offload",
     "profile",
+    "restore",
     "step",
     "steps",
     "watch",
@@ -60,6 +70,7 @@ __all__ = [
 
 # Imported on first use, to keep `%load_ext ipygpu` quick.
 _CLASSES = {
+    "BatchFit": "gpumem.batches.result",
     "Comparison": "profiling.result",
     "Finding": "findings",
     "Fix": "findings",
@@ -71,6 +82,8 @@ _CLASSES = {
     "Profile": "profiling.result",
     "Repair": "doctor.repair.result",
     "Report": "doctor.report",
+    "Snapshot": "gpumem.snapshots.result",
+    "Transfer": "gpumem.offloading.result",
 }
 
 
@@ -151,6 +164,38 @@ def memory(*, free: bool = False, budget: float = DEFAULT_BUDGET) -> MemoryRepor
     from ipygpu.gpumem.report import memory_report
 
     return memory_report(budget, free=free)
+
+
+def max_batch(step: Callable[[int], object], *state: object, limit: int | None = None) -> BatchFit:
+    """Find the largest batch size at which `step(size)` fits on the GPU, by running it a few times.
+
+    A step trains the model, so pass the model, the optimizer and whatever else it changes as `state`. They are put
+    back as they were, and so is the random state. No size above `limit` is tried.
+    """
+    from ipygpu.gpumem import batches
+
+    return batches.max_batch(step, state, limit)
+
+
+def offload() -> Transfer:
+    """Move this kernel's PyTorch tensors to RAM, and give their GPU memory back, until `restore` is called."""
+    from ipygpu.gpumem import offloading
+
+    return offloading.offload()
+
+
+def restore() -> Transfer:
+    """Return what `offload` moved to the GPUs that it came from."""
+    from ipygpu.gpumem import offloading
+
+    return offloading.restore()
+
+
+def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
+    """Explain the peak in a PyTorch memory snapshot. It needs no framework, and runs nothing that the file names."""
+    from ipygpu.gpumem import snapshots
+
+    return snapshots.load(path)
 
 
 def profile(

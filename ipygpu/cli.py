@@ -25,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose, options in (
         ("check", "say why a Python or a kernel can't use the GPU", flags.CHECK),
         ("fix", "save a new kernel that starts repaired", flags.FIX),
+        ("memory", "say what filled the GPU in a PyTorch memory snapshot", flags.MEMORY),
         ("profile", "say why the code in a profiler's capture is slow", flags.PROFILE),
     ):
         command = commands.add_parser(name, help=purpose, description=purpose, epilog=_STATUSES, allow_abbrev=False)
@@ -38,6 +39,9 @@ def _run(options: argparse.Namespace) -> bool:
     if options.command == "check":
         result = flags.check(options, DEFAULT_TIMEOUT, Terminal())
         return result.verdict != "error" and (result.gpu_usable or not options.require_gpu)
+    if options.command == "memory":
+        flags.memory(options, Terminal())
+        return True
     if options.command == "profile":
         flags.profile(options, Terminal())
         return True

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ipygpu.doctor.repair.result import Repair
     from ipygpu.doctor.report import Report
     from ipygpu.doctor.survey import KernelSurvey
+    from ipygpu.gpumem.snapshots.result import Snapshot
+    from ipygpu.profiling.result import Comparison, Profile
 
 Flags = dict[str, dict[str, Any]]
 _SWITCH = {"action": "store_true"}
@@ -77,11 +79,17 @@ WATCH: Flags = {
 }
 _CAPTURE = "an .xplane.pb, a .json or .json.gz from PyTorch, or a folder (its newest capture is opened)"
 _AFTER = {"metavar": "AFTER", "nargs": "?", "help": "a later capture, to compare with the one at PATH"}
+_HTML = {**_SWITCH, "help": "print a web page that needs no server"}
+MEMORY: Flags = {
+    "path": {"metavar": "PATH", "help": "a file from torch.cuda.memory._dump_snapshot"},
+    "--json": _COMMON["--json"],
+    "--html": _HTML,
+}
 PROFILE: Flags = {
     "path": {"metavar": "PATH", "help": _CAPTURE},
     "after": _AFTER,
     "--json": _COMMON["--json"],
-    "--html": {**_SWITCH, "help": "print a web page that needs no server"},
+    "--html": _HTML,
 }
 PROFILE_MAGIC: Flags = {
     "path": {"metavar": "PATH", "nargs": "?", "help": _CAPTURE},
@@ -140,13 +148,27 @@ def fix(flags: argparse.Namespace, timeout: float, screen: Notebook | Terminal) 
     return result
 
 
+def memory(flags: argparse.Namespace, screen: Terminal) -> None:
+    from ipygpu.gpumem import snapshots
+
+    _require_one_format(flags)
+    _print(snapshots.load(flags.path), flags, screen)
+
+
 def profile(flags: argparse.Namespace, screen: Terminal) -> None:
     from ipygpu.profiling import result
 
+    _require_one_format(flags)
+    first = result.load(flags.path, screen.progress)
+    _print(result.load(flags.after, screen.progress).compare(first) if flags.after else first, flags, screen)
+
+
+def _require_one_format(flags: argparse.Namespace) -> None:
     if flags.json and flags.html:
         raise IpygpuError("Choose either --json or --html.")
-    first = result.load(flags.path, screen.progress)
-    found = result.load(flags.after, screen.progress).compare(first) if flags.after else first
+
+
+def _print(found: Snapshot | Profile | Comparison, flags: argparse.Namespace, screen: Terminal) -> None:
     if flags.json:
         print(json.dumps(found.to_dict(), indent=2))
     elif flags.html:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ipygpu.doctor.diagnosis import Diagnosis
     from ipygpu.doctor.gather.shell import KeptAnswer
     from ipygpu.frameworks.base.history import CudaStart, History
+    from ipygpu.frameworks.base.memory import Pool
     from ipygpu.gpumem.offloading.loan import Loan
     from ipygpu.gpumem.peak.model import Peak
     from ipygpu.gpumem.tracking.tracker import Tracker
@@ -55,6 +56,10 @@ class Session:
         self.tracker: Tracker | None = None
         self.failed_cells: weakref.WeakSet[ExecutionResult] = weakref.WeakSet()
         """A replaced traceback is part of a cycle, so it keeps its tensors until Python's next full collection."""
+        self.watched_cells: weakref.WeakSet[ExecutionResult] = weakref.WeakSet()
+        """The failed cells at whose collection the allocators are read."""
+        self.pools_at_errors: dict[int, list[Pool]] = {}
+        """Those readings, by the `id` of the error that was then waiting for its note."""
         self.failed_peak: tuple[int, Peak] | None = None
         """The `id` of the error that last ended a `%%gpumem` cell, and that cell's peak, for the error's note."""
         self.loan: Loan | None = None

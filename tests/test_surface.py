@@ -80,12 +80,13 @@ def test_magics_flags_settings_and_routes():
 
 def test_finding_codes():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "ipygpu").rglob("*.py"))
-    pages = [(ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("findings", "errors", "memory", "profile")]
+    names = ("findings", "errors", "memory", "peak", "out-of-memory", "lending", "snapshots", "batch-size", "profile")
+    pages = [(ROOT / f"docs/{name}.md").read_text("utf-8") for name in names]
     tables = re.findall(r"^\| (?:Code|`code`|Finding) \|.*\n((?:\|.*\n)+)", "\n".join(pages), re.MULTILINE)
     codes = [
         code for table in tables for row in table.splitlines() for code in re.findall(r"`(.+?)`", row.split("|")[1])
     ]
-    assert not [code for code in codes if f'"{code.removesuffix("-bound")}"' not in source]
+    assert not [code for code in codes if f'"{code.removesuffix("-bound").removeprefix("left-")}"' not in source]
     assert is_pinned("codes", codes)
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -16,7 +14,6 @@ from ipygpu.gpumem.accounts import Account, build_accounts
 from ipygpu.gpumem.tensors import roots
 from ipygpu.gpumem.tensors.tensor_scan import TensorScan, scan_tensors
 from ipygpu.nvidia import libcuda, readings
-from ipygpu.system.already_loaded import already_loaded
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -44,24 +41,9 @@ def gather_state(
     tensor_bytes: Counter[str] = Counter()
     for holder in scan.holders:
         tensor_bytes[holder.device] += holder.bytes
-    accounts = build_accounts(reading, libcuda.device_uuids(), pools, tensor_bytes, os.getpid(), contexts=_contexts())
+    uuids, contexts = libcuda.device_uuids(), libcuda.contexts()
+    accounts = build_accounts(reading, uuids, pools, tensor_bytes, os.getpid(), contexts=contexts)
     return MemoryState(scan, accounts, tuple(pools), _preallocating(shell), reading.reason)
-
-
-def _contexts() -> set[str]:
-    """The devices on which this process has a CUDA context. Asking makes none."""
-    cuda = already_loaded(libcuda.LIBCUDA, libcuda.WINDOWS_LIBCUDA)
-    found: set[str] = set()
-    if cuda is None:
-        return found
-    with suppress(AttributeError):
-        for ordinal in range(libcuda.device_count() or 0):
-            device, flags, is_active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
-            if not cuda.cuDeviceGet(ctypes.byref(device), ordinal):
-                cuda.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(is_active))
-            if is_active.value:
-                found.add(f"cuda:{ordinal}")
-    return found
 
 
 def _preallocating(shell: InteractiveShell | None) -> dict[str, Setting]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
 
+from ipygpu import session
 from ipygpu.frameworks.base import history
 
 if TYPE_CHECKING:
@@ -32,11 +33,17 @@ class ExtensionListener:
         if self._wants_notes() and isinstance(error, Exception) and not isinstance(error, UsageError):
             with suppress(KeyboardInterrupt):  # the user would rather not wait for the note
                 self._show_note(error)
+        if error is not None:
+            from ipygpu.gpumem.oom import garbage
+
+            garbage.watch_failed_cells()  # an interrupted cell's traceback can be the cause of the next failure
 
     def _show_note(self, error: Exception) -> None:
         from ipygpu.doctor import error_notes
         from ipygpu.gpumem.oom import note as out_of_memory
 
+        if (loan := session.current().loan) and loan.explains(error):
+            return  # the loan has its own hint, and moving an offloaded model by hand would be wrong
         memory_note = out_of_memory.explain(error, self._shell)
         if memory_note is None:
             page = error_notes.explain(error)

@@ -36,3 +36,19 @@ def device_uuids() -> dict[str, str]:
             if not (cuda.cuDeviceGet(ctypes.byref(device), ordinal) or identify(raw, device)):
                 found[f"cuda:{ordinal}"] = str(uuid.UUID(bytes=raw.raw))
     return found
+
+
+def contexts() -> set[str]:
+    """The devices on which this process has a CUDA context. Asking makes none."""
+    cuda = _loaded()
+    found: set[str] = set()
+    if cuda is None:
+        return found
+    with suppress(AttributeError):
+        for ordinal in range(device_count() or 0):
+            device, flags, is_active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+            if not cuda.cuDeviceGet(ctypes.byref(device), ordinal):
+                cuda.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(is_active))
+            if is_active.value:
+                found.add(f"cuda:{ordinal}")
+    return found

@@ -336,6 +336,10 @@ FOLLOWED = {
         "gpumem/oom/causes.py:_defragment: %gpumem --restore",
         "gpumem/oom/causes.py:_defragment: live_defragmentation()",
     ],
+    "test_the_advice_returns_a_reserve_that_is_not_simply_cached": [
+        "gpumem/report/advice.py:_unused_reserve: %gpumem --offload",
+        "gpumem/report/advice.py:_unused_reserve: %gpumem --restore",
+    ],
     "test_each_way_to_mark_steps_works": [
         "display/page.py:_with_one_line_commands: findall()",
         "profiling/advisors/coverage.py:_mark_the_loop: import ipygpu",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.gpumem.checks import MIB
+from tests.gpumem.peak_cases import SET_UP, PeakCases
 
 pytestmark = pytest.mark.gpu
 SLACK = 8 * MIB
@@ -118,7 +119,7 @@ def test_a_cells_peak_comes_from_the_allocator_and_its_counter_is_left_alone(sta
     peak = kernel.value(CALLS[framework].peak)
     assert (high["peak"], high["peak_is_sampled"]) == (peak, False)
     assert high["after"] - high["before"] == pytest.approx(64 * MIB, abs=SLACK)
-    assert measure("make(32);")["peak_is_sampled"]
+    assert measure("make(32);")["peak_is_sampled"] == (framework != "torch")
     assert kernel.value(CALLS[framework].peak) == peak
 
 
@@ -148,8 +149,8 @@ def fill():
         batches.append(make(512))
 """)
     first = kernel.run("fill()", ok=False).text
-    assert "[gpu-too-small]" in first or "[allocator-limit]" in first
-    assert "this traceback holds" in first
+    assert "[results-gathered]" in first
+    assert "batches in fill" in first
     assert "[hidden-holders]" in kernel.run("x = make(1024)", ok=False).text
     kernel.run("%gpumem --free")
     kernel.run("x = make(1024)")
@@ -160,3 +161,11 @@ def test_the_report_starts_no_context(start):
     kernel.run("%gpumem --free")
     kernel.run("%%gpumem\npass")
     assert kernel.value("torch.cuda.is_initialized()") is False
+
+
+class TestThePeak(PeakCases):
+    @pytest.fixture
+    def kernel(self, start):
+        kernel = start("torch")
+        kernel.run(SET_UP)
+        return kernel

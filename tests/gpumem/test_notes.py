@@ -286,6 +286,25 @@ def test_an_earlier_traceback_is_blamed_whenever_python_collects_it(kernel, is_c
     kernel.run("step(100)")
 
 
+def test_so_is_the_traceback_of_an_interrupted_cell(kernel):
+    kernel.run("def stop():\n    held = batch(1400)\n    raise KeyboardInterrupt\nstop()", ok=False)
+    kernel.run("get_ipython().events.register('post_execute', collect := lambda: gc.collect())")
+    note = Note(kernel, "step(100)")
+    kernel.run("get_ipython().events.unregister('post_execute', collect)")
+    assert "1.37 GiB was still held by an earlier traceback" in note.text
+
+
+def test_during_a_loan_nothing_advises_moving_the_model_by_hand(kernel):
+    kernel.run("%gpumem --offload")
+    try:
+        shown = [display["text/plain"] for display in kernel.run("model(batch(1))", ok=False).displays]
+        assert "Run %gpumem --restore" in " ".join(shown[-1].split())
+        assert "tensors-on-two-devices" not in "".join(shown)
+        assert "model-on-cpu" not in kernel.run("%gpucheck --no-shell").text
+    finally:
+        kernel.run("%gpumem --restore")
+
+
 def test_a_traceback_that_went_before_the_failure_is_not_blamed(kernel):
     Note(kernel, "step(500)")
     kernel.run("1 / 0", ok=False)

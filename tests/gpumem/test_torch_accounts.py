@@ -149,6 +149,28 @@ def test_free_gives_an_unused_reserve_to_another_process(kernel, machine):
     machine.hold(3000, gpu=1).end()
 
 
+@pytest.mark.follows("reserve-unused")
+@pytest.mark.parametrize(
+    ("work", "first", "least"),
+    [
+        ("take(3000); x = take(12)", "", 2980),
+        ("take(3000); x = torch.ones(8, 8).cuda(); y = x @ x", "", 2900),
+        ("take(1000); x = take(12); take(2000);", "", 2000),
+        ("graph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph): take(3000).add_(1)", "del graph", 3000),
+    ],
+    ids=["beside a tensor", "beside a workspace", "partly beside a tensor", "in a graph's pool"],
+)
+def test_the_advice_returns_a_reserve_that_is_not_simply_cached(kernel, work, first, least):
+    kernel.run(work)
+    (finding,) = kernel.json(REPORT)["findings"]
+    before = free_mib(kernel)
+    assert ("delete those graphs" in finding["fix"]["text"]) == bool(first)
+    for line in (first, *finding["fix"]["commands"]):
+        kernel.run(line)
+    assert free_mib(kernel) - before >= least
+    assert kernel.json(REPORT)["findings"] == []
+
+
 @pytest.mark.follows("hidden-holders")
 def test_free_says_what_the_driver_got_from_each_gpu(kernel):
     kernel.run("def step():\n  batch, other, loss = take(1024), take(200, 1), torch.ones(1); take(512); 1 / 0")

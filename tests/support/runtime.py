@@ -37,15 +37,20 @@ def _built(session_folder):
     return built, env
 
 
+def new_lab(session_folder, root):
+    built, env = _built(session_folder)
+    lab = Lab(root, built / "lib")
+    lab.env |= {"LD_PRELOAD": str(built / "libruntime.so"), "STANDIN": "count=2"}
+    lab.register("torch", env.python)
+    return lab
+
+
 @pytest.fixture(scope="module")
 def runtime_lab(request, tmp_path_factory):
     """A lab with two GPUs. Its kernel "torch" has real PyTorch, Accelerate, Transformers and Lightning."""
     if "torch-2.14.1" not in installs.chosen(request.config):
         pytest.skip("add torch-2.14.1 to --installs")
-    built, env = _built(tmp_path_factory.getbasetemp())
-    lab = Lab(tmp_path_factory.mktemp("lab"), built / "lib")
-    lab.env |= {"LD_PRELOAD": str(built / "libruntime.so"), "STANDIN": "count=2"}
-    lab.register("torch", env.python)
+    lab = new_lab(tmp_path_factory.getbasetemp(), tmp_path_factory.mktemp("lab"))
     yield lab
     lab.close()
 

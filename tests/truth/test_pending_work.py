@@ -22,9 +22,8 @@ def test_every_gpu_with_a_context_is_waited_for_and_no_other(runtime_lab):  # no
     kernel = runtime_lab.kernel("torch")
     kernel.run(WATCH)
     assert kernel.value("[TorchRecorder().pending_work(), torch.cuda.is_initialized()]") == [None, False]
-    kernel.run("kept = [torch.ones(1, device=f'cuda:{gpu}') for gpu in (0, 1)]")
-    assert kernel.value("wait()") == [[0, 1], 0]
-    # The stand-in says that every GPU has a context.
-    kernel.run("torch._C._cuda_hasPrimaryContext = lambda gpu: gpu == 1")
+    kernel.run("second = torch.ones(1, device='cuda:1')")
     assert kernel.value("wait()") == [[1], 0]
+    kernel.run("first = torch.ones(1, device='cuda:0')")
+    assert kernel.value("wait()") == [[0, 1], 0]
     kernel.stop()

@@ -106,6 +106,8 @@ def this_process() -> Subject:
 def _progress_here() -> dict[str, Progress]:
     """The notebook's models are looked at only now, because that is too slow to do after every cell."""
     progress, shell = history.observe(), session.current().shell
+    if session.current().loan:
+        return progress  # an offloaded model is on the CPU on purpose
     # IPython keeps past outputs under names that start with an underscore.
     namespace = list(shell.user_ns.items()) if shell else []
     variables = {name: value for name, value in namespace if type(name) is str and not name.startswith("_")}

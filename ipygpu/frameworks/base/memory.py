@@ -140,6 +140,10 @@ class Pool:
     peak: int | None = None
     reserved: int | None = None
     limit: int | None = None
+    stranded: int = 0
+    """The part of the unused reserve that can't be given back, because it shares a block with memory in use."""
+    private: int = 0
+    """The part of the reserve that belongs to a CUDA graph, or to a pool of the user's own."""
 
 
 @dataclass(frozen=True)

@@ -62,9 +62,10 @@ class TorchMemory(Memory):
             stats = cuda.memory_stats_as_nested_dict(index)  # unlike `mem_get_info`, this makes no context
             allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
             if reserved["peak"] or reserved["allocated"]:  # it has been used, even if the peaks were reset
-                found.append(
-                    Pool("torch", f"cuda:{index}", allocated["current"], allocated["peak"], reserved["current"])
-                )
+                pool = Pool("torch", f"cuda:{index}", allocated["current"], allocated["peak"], reserved["current"])
+                private = stats.get("reserved_bytes_by_private_pools", {}).values()  # only in new releases
+                stranded = stats["inactive_split_bytes"]["all"]["current"]
+                found.append(replace(pool, stranded=stranded, private=sum(one["all"]["current"] for one in private)))
         return found
 
     def empty_cache(self) -> None:

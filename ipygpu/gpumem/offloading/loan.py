@@ -15,7 +15,7 @@ from ipygpu.system.exceptions import text_of
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
-_OWN_COMMAND = re.compile(r"\s*(%gpumem\b.*--(offload|restore)|(\w+ = )?ipygpu\.(offload|restore)\(\))")
+_OWN_COMMAND = re.compile(r"(?m)^ *(%gpumem\b.*--(offload|restore)|(\w+ = )?ipygpu\.(offload|restore)\(\))")
 _ABOUT_DEVICES = re.compile(r"cpu|cuda|device|gpu", re.IGNORECASE)
 
 
@@ -59,7 +59,7 @@ class Loan:
 
     def before_cell(self, info: ExecutionInfo) -> None:
         # Before, because a training cell would otherwise run on the CPU for hours with no word of why.
-        if (total := self.settle()) and not _OWN_COMMAND.match(info.raw_cell or ""):
+        if (total := self.settle()) and not _OWN_COMMAND.search(info.raw_cell or ""):
             _say(
                 Mark("info", f"ipygpu: {size(total)} of tensors are offloaded to RAM. %gpumem --restore returns them.")
             )

@@ -15,8 +15,6 @@ from ipygpu import session
 from ipygpu.gpumem.oom.errors import read_error
 
 if TYPE_CHECKING:
-    from IPython.core.interactiveshell import ExecutionResult
-
     from ipygpu.frameworks.base.memory import Pool
 
 
@@ -26,39 +24,29 @@ class Collected(NamedTuple):
     was_traceback: bool
 
 
-class _Reading(NamedTuple):
-    error: int
-    """The `id` of the error that was waiting for its note."""
-    pools: list[Pool]
-
-
-_watched: weakref.WeakSet[ExecutionResult] = weakref.WeakSet()
-_readings: list[_Reading] = []
-
-
 def watch_failed_cells() -> None:
     """Call it after a cell has failed. A cell's result and its traceback refer to each other, so they go together."""
-    for result in list(session.current().failed_cells):
-        if result not in _watched:
-            _watched.add(result)
+    current = session.current()
+    for result in list(current.failed_cells):
+        if result not in current.watched_cells:
+            current.watched_cells.add(result)
             weakref.finalize(result, _read_before_release).atexit = False
 
 
 def _read_before_release() -> None:
     """Python calls this before it takes a cycle apart."""
     with suppress(Exception):
-        explained = [result.error_in_exec for result in list(_watched)]
+        explained = [result.error_in_exec for result in list(session.current().watched_cells)]
         for error in (sys.exc_info()[1], vars(sys).get("last_value")):
             if error is not None and not any(error is old for old in explained) and read_error(error):
-                _readings.append(_Reading(id(error), read_pools()))
+                session.current().pools_at_errors.setdefault(id(error), read_pools())
                 return
 
 
 def take_reading(error: BaseException) -> list[Pool]:
     """The allocators' figures from just before an earlier traceback went, if one went after this error was raised."""
-    pools = next((reading.pools for reading in _readings if reading.error == id(error)), [])
-    _readings.clear()
-    return pools
+    readings, session.current().pools_at_errors = session.current().pools_at_errors, {}
+    return readings.get(id(error), [])
 
 
 def read_pools() -> list[Pool]:

@@ -35,7 +35,6 @@ def explain(error: BaseException, shell: InteractiveShell | None) -> OutOfMemory
         return _note(_investigate(error, *found, before_release, shell), recorded) if found else None
     finally:
         failed_cells.clear()
-        garbage.watch_failed_cells()
 
 
 def _take_recorded_peak(error: BaseException) -> Peak | None:

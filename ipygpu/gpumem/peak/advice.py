@@ -48,11 +48,11 @@ def advise(peak: Peak) -> Finding | None:
     verb = "takes" if role == "optimizer state" else "take"
     title = (
         f"{capitalised(role)} {verb} {size(held)}, which is {percent(held / peak.bytes)} of the peak. "
-        f"{capitalised(best.name)} would save up to {size(best.saving)}."
+        f"{capitalised(best.name)} would save about {size(best.saving)}."
     )
     how = _own_words(peak.framework)
     others = tuple(
-        Evidence(f"or {option.name}", f"saves up to {size(option.saving)}. {how.get(option.key, option.text)}")
+        Evidence(f"or {option.name}", f"saves about {size(option.saving)}. {how.get(option.key, option.text)}")
         for option in options[1:]
     )
     return Finding(code, "info", title, others, Fix(how.get(best.key, best.text)), peak.framework)
@@ -83,8 +83,12 @@ def _for_activations(peak: Peak) -> Iterator[_Option]:
         # The first half's gradients are there throughout the second.
         return batch / 2 - (gradients - split.get("gradients", 0))
 
-    def by_dropping(activations: int) -> int:
-        return _saving(peak, lambda _, split: min(activations, split.get("activations", 0)))
+    def by_dropping(part: int) -> int:
+        def saved(phase: Phase | None, split: Split) -> int:
+            is_in_a_pass = phase not in ("optimizer", "loading")
+            return min(part, split.get("activations", 0) + split.get("temporaries", 0)) if is_in_a_pass else 0
+
+        return _saving(peak, saved)
 
     if work.step_activations:
         yield _Option(

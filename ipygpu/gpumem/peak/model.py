@@ -44,7 +44,7 @@ class Workload:
     """The activations of the training step that was running, without those that variables keep from other steps."""
     float32_weights: int = 0
     attention_scores: int = 0
-    """The activations that fused attention would not store."""
+    """The activations and temporaries that fused attention would not store."""
     blocks: tuple[int, ...] = ()
     """The activations of each of a model's repeated blocks, unless they are checkpointed already."""
     phases: Mapping[Phase, Mapping[Role, int]] = field(default_factory=dict)

@@ -126,24 +126,23 @@ def _workload(
         use = sightings.use_of(allocation, history)
         if role == "weights" and (allocation.is_float32 or (use and use.dtype == "float32")):
             float32_weights += allocation.size
-        elif role == "activations" and allocation.origin and use is None:
+        elif role == "activations" and allocation.origin and (use is None or sightings.has_failed):
             step.append(allocation)
     # Without a backward pass, there is nothing to show that the activations were needed.
-    if "backward" not in phases:
+    if "backward" not in phases and not (sightings.has_failed or history.refused):
         step = []
-    return Workload(
-        sum(allocation.size for allocation in step), float32_weights, _attention_scores(step), _blocks(step), phases
-    )
+    scores = _attention_scores(step, [allocation.size for allocation, role in live if role == "temporaries"])
+    return Workload(sum(allocation.size for allocation in step), float32_weights, scores, _blocks(step), phases)
 
 
-def _attention_scores(activations: Sequence[Allocation]) -> int:
-    """A softmax's result, and what its layer keeps of the same size, such as that result after dropout."""
+def _attention_scores(activations: Sequence[Allocation], temporaries: Iterable[int]) -> int:
+    """A softmax's result, and what is as large: that result after dropout, and its gradients."""
     made = [(allocation.origin, allocation.size) for allocation in activations if allocation.origin]
     scores = {(origin.layer or "", size) for origin, size in made if origin.is_attention}
     in_layers = [(origin.layer or "", size) for origin, size in made]
-    return sum(
-        size for layer, size in in_layers if (layer, size) in scores or (layer.rpartition(".")[0], size) in scores
-    )
+    kept = [size for layer, size in in_layers if (layer, size) in scores or (layer.rpartition(".")[0], size) in scores]
+    sizes = set(kept)
+    return sum(kept) + sum(size for size in temporaries if size in sizes)
 
 
 def _blocks(activations: Iterable[Allocation]) -> tuple[int, ...]:

@@ -25,7 +25,9 @@ class Sightings:
     before: Mapping[tuple[str, int], Use] = field(default_factory=dict)
     after: Mapping[tuple[str, int], Use] = field(default_factory=dict)
     is_thorough: bool = False
-    """The later search would have found any activation that was left. It can't see into an error being raised."""
+    """The later search would have found any activation that was left."""
+    has_failed: bool = False
+    """An error ended the history, perhaps before a backward pass that was to come."""
 
     def use_of(self, allocation: Allocation, history: History) -> Use | None:
         key = history.device, allocation.address

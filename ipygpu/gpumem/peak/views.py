@@ -20,12 +20,14 @@ _ROWS = 6
 _EVIDENCE_ITEMS = 3
 _LEAST_SHARE = 0.01
 _CODE_LENGTH = 50
+_ANY_NUMBER = re.compile(r"\[\d+\]")
 _BLOCK_NUMBER = re.compile(r"\[\d+\](?=.)")
+"""That of something with layers inside it. The layers of a plain Sequential are not alike."""
 _TITLES: dict[Role, str] = {"other": "other tensors", "unknown": "not identified"}
 
 
 def sentence(peak: Peak) -> str:
-    lead = f"{peak.device} held {'' if peak.is_exact else 'at least '}{size(peak.bytes)} at the peak"
+    lead = f"At the peak, {peak.device} held {'' if peak.is_exact else 'at least '}{size(peak.bytes)}"
     largest = peak.largest_roles()[:1]
     if not largest or largest[0][0] in _TITLES:
         return f"{lead}."
@@ -73,7 +75,8 @@ def with_peak(page: Page, peak: Peak, own_file: str | None = None) -> Page:
 
 def _shown_roles(peak: Peak) -> list[tuple[Role, int]]:
     """A loss of 4 bytes is noise."""
-    return [(role, held) for role, held in peak.largest_roles() if held >= peak.bytes / 1000]
+    shown = [(role, held) for role, held in peak.largest_roles() if held >= peak.bytes / 1000]
+    return shown if any(role != "unknown" for role, _ in shown) else []
 
 
 def _matters(held: int, peak: Peak) -> bool:
@@ -87,8 +90,10 @@ def _largest_lines(peak: Peak) -> list[Line]:
 def _largest_layers(peak: Peak) -> list[Layer]:
     """The same layer of each repeated block makes one row, as in `model.h[*].attn (12 layers)`."""
     alike: defaultdict[str, list[Layer]] = defaultdict(list)
+    blocks = {layer.name[: match.end()] for layer in peak.layers if (match := _BLOCK_NUMBER.search(layer.name))}
     for layer in peak.layers:
-        alike[_BLOCK_NUMBER.sub("[*]", layer.name)].append(layer)
+        number = _ANY_NUMBER if layer.name in blocks else _BLOCK_NUMBER
+        alike[number.sub("[*]", layer.name, count=1)].append(layer)
     merged = [
         Layer(f"{name} ({len(layers)} layers)", sum(layer.bytes for layer in layers)) if layers[1:] else layers[0]
         for name, layers in alike.items()

@@ -12,7 +12,7 @@ from ipygpu.gpumem import allocators
 from ipygpu.gpumem.accounts import Account
 from ipygpu.gpumem.state import MemoryState
 from ipygpu.gpumem.tensors.tensor_scan import Holder
-from ipygpu.gpumem.wording import FREE_COMMAND, names_with_sizes, set_variable
+from ipygpu.gpumem.wording import FREE_COMMAND, names_with_sizes, set_variable, significant
 
 _HIDDEN_KINDS = {"output": "cached outputs", "traceback": "tracebacks"}
 
@@ -32,9 +32,7 @@ def list_findings(state: MemoryState) -> Iterator[Finding]:
 
 
 def _hidden_holders(holders: Sequence[Holder]) -> Finding:
-    # A stray loss or counter beside a batch is not worth a mention.
-    largest = max(holder.bytes for holder in holders)
-    notable = [holder for holder in holders if holder.bytes >= min(MIB, largest // 100)]
+    notable = significant(holders)
     evidence = []
     for device in dict.fromkeys(holder.device for holder in notable):
         on_device = [holder for holder in notable if holder.device == device]
@@ -52,19 +50,28 @@ def _unused_reserve(account: Account, pool: Pool, preallocation: Setting | None)
     in_use = size(pool.in_use)
     if pool.peak is not None:
         in_use += f", and {size(pool.peak)} at its peak"
-    evidence = Evidence("in use", in_use), Evidence("not in use", size(unused) if is_exact else f"up to {size(unused)}")
+    not_in_use = size(unused) if is_exact else f"up to {size(unused)}"
+    evidence = [Evidence("in use", in_use), Evidence("not in use", not_in_use)]
     if preallocation:
         title = f"{name} reserved most of {account.title} when it started, as it does for a model of any size."
         fix = set_variable(pool.framework, preallocation)
-        return Finding("preallocation", "info", title, evidence, fix, pool.framework)
+        return Finding("preallocation", "info", title, tuple(evidence), fix, pool.framework)
 
     title = f"{name} keeps memory on {account.title} that it has finished with, so that it can use it again."
     harmless = "This matters only if another process needs the memory."
-    if allocators.memory_of(pool.framework).returns_memory:
-        fix = Fix(f"{harmless} To give it back, run:", (FREE_COMMAND,))
-    else:
+    if not allocators.memory_of(pool.framework).returns_memory:
         fix = Fix(f"{harmless} To give it back, restart the kernel.")
-    return Finding("reserve-unused", "info", title, evidence, fix, pool.framework)
+    elif pool.private > unused // 2:
+        evidence.append(Evidence("private pools", f"{size(pool.private)}, for CUDA graphs or pools of your own"))
+        fix = Fix(f"{harmless} To give it back, delete those graphs or pools, and then run:", (FREE_COMMAND,))
+    elif pool.stranded > unused // 2:
+        evidence.append(Evidence("stranded", f"{size(pool.stranded)} is in blocks that also hold live tensors"))
+        advice = "A block can be given back only when it is empty, so move the tensors out and back in:"
+        fix = Fix(f"{harmless} {advice}", ("%gpumem --offload", "%gpumem --restore"))
+    else:
+        amount = "it" if pool.stranded < unused // 10 else f"{size(unused - pool.stranded)} of it"
+        fix = Fix(f"{harmless} To give {amount} back, run:", (FREE_COMMAND,))
+    return Finding("reserve-unused", "info", title, tuple(evidence), fix, pool.framework)
 
 
 def _preallocation_ahead(framework: str, setting: Setting) -> Finding:

@@ -84,6 +84,8 @@ class MemoryReport(Showable):
         lead = (
             f"This kernel holds {'' if is_exact else 'at least '}{size(account.bytes_of(*KERNEL_PARTS))} of {of_total}"
         )
+        if not (is_exact or account.bytes_of(*KERNEL_PARTS)):
+            lead = f"This kernel has a CUDA context on {account.title}"
         pools = self._state.pools_on(account.device)
         preallocating = {finding.framework for finding in self.findings if finding.code == "preallocation"}
         if pool := next((pool for pool in pools if pool.framework in preallocating), None):

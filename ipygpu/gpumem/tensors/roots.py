@@ -39,6 +39,14 @@ def find_roots(shell: InteractiveShell | None) -> list[Root]:
     return [*variables, *(_outputs(shell) if shell else ()), *_tracebacks(shell)]
 
 
+def outcome_root(shell: InteractiveShell, value: object, error: BaseException | None) -> Root:
+    """The running cell's last value or its error, under the name that it will have once IPython has stored it."""
+    if error is not None:
+        return Root(LAST_TRACEBACK, "traceback", (error, error.__traceback__))
+    number = shell.displayhook.prompt_count
+    return Root(f"Out[{number}]", "output", value, number)
+
+
 def namespaces(shell: InteractiveShell | None) -> list[object]:
     """The search stops at these, because a variable that refers to one is not what holds its contents."""
     if shell is None:

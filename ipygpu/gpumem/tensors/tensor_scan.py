@@ -106,14 +106,17 @@ class _Charge(NamedTuple):
 
 
 def scan_tensors(
-    shell: InteractiveShell | None, budget: float, assigning_cells: Mapping[str, int] | None = None
+    shell: InteractiveShell | None,
+    budget: float,
+    assigning_cells: Mapping[str, int] | None = None,
+    more_roots: Sequence[Root] = (),
 ) -> TensorScan:
     """`assigning_cells` says where each variable was last assigned."""
     if not (isinstance(budget, int | float) and 0 < budget < math.inf):
         raise IpygpuError("The budget must be a number of seconds above zero.")
     graph = ReferenceGraph(stop_at=namespaces(shell))
     deadline = time.perf_counter() + _SEARCH_SHARE * budget
-    roots = find_roots(shell)
+    roots = [*find_roots(shell), *more_roots]
     was_collecting = gc.isenabled()
     gc.disable()  # one full collection can take the whole budget, and runs the user's finalisers
     try:

@@ -1,1 +1,1 @@
-"""Measures cells with `meters`: one cell in `cell_usage`, and every cell in `tracker`, which fills the `ledger`."""
+"""Measures cells with `meters`: one cell in `measurement`, and every cell in `tracker`, which fills the `ledger`."""

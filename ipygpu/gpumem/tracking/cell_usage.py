@@ -1,23 +1,22 @@
-"""`%%gpumem`: one cell's change and peak, and the names whose tensors it changed."""
+"""The result of `%%gpumem`: one cell's change and peak, and the names whose tensors it changed."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from ipygpu import frameworks
 from ipygpu.display.page import Mark, Page, Table
 from ipygpu.display.words import size
-from ipygpu.frameworks.base.memory import HOST
+from ipygpu.frameworks.base.memory import HOST, MIB
 from ipygpu.gpumem import SCHEMA
-from ipygpu.gpumem.tensors.tensor_scan import scan_tensors
-from ipygpu.gpumem.tracking.meters import Usage, UsageSampler
+from ipygpu.gpumem.peak import views
+from ipygpu.gpumem.peak.advice import advise
+from ipygpu.gpumem.peak.model import Peak
+from ipygpu.gpumem.tracking.meters import Meter, Usage
 from ipygpu.gpumem.tracking.wording import SAMPLED_PEAK_NOTE, device_title, meter_title, peak_text, signed_size
 from ipygpu.results import Showable
-
-if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
 
 _ROWS = 10
 
@@ -28,50 +27,59 @@ class HolderChange(NamedTuple):
     change: int
 
 
-class Measurement:
-    def __init__(self, shell: InteractiveShell, budget: float) -> None:
-        self._shell, self._budget = shell, budget
-        self._before = scan_tensors(shell, budget)
-        self._sampler = UsageSampler()
-        self._sampler.begin()
-
-    def finish(self) -> CellUsage:
-        usages = self._sampler.finish()
-        self._sampler.close()
-        after = scan_tensors(self._shell, self._budget)
-        if self._before.unfinished or after.unfinished:  # two partial searches would differ by chance
-            return CellUsage(usages, None)
-        totals: Counter[tuple[str, str]] = Counter()
-        for holder in self._before.holders:
-            totals[holder.name, holder.device] -= holder.bytes
-        for holder in after.holders:
-            totals[holder.name, holder.device] += holder.bytes
-        changes = [HolderChange(name, device, change) for (name, device), change in totals.items() if change]
-        return CellUsage(usages, sorted(changes, key=lambda holder: -abs(holder.change)))
-
-
 class CellUsage(Showable):
-    def __init__(self, usages: Sequence[Usage], changes: Sequence[HolderChange] | None) -> None:
-        """`changes` has the largest first, and is None if the search for tensors ran out of time."""
-        self._usages, self._changes = usages, changes
+    def __init__(
+        self,
+        usages: Sequence[Usage],
+        changes: Sequence[HolderChange] | None,
+        peaks: Mapping[Meter, Peak],
+        reasons: Mapping[str, str],
+        file: str,
+        *,
+        has_failed: bool,
+    ) -> None:
+        """`changes` has the largest first, and is None if the search for tensors ran out of time.
+
+        `reasons` says, by framework, why a history is missing or partial.
+        """
+        self._usages, self._changes, self._peaks, self._reasons, self._file = usages, changes, peaks, reasons, file
+        on_gpus = [usage for usage in usages if usage.device != HOST]
+        self._main = max(
+            on_gpus or usages, key=lambda usage: (usage.peak - usage.before, abs(usage.change)), default=None
+        )
+        self.peak = peaks.get(self._main.meter) if self._main else None
+        # The note under an error has looked for its cause, and gives this advice only where it would help.
+        finding = advise(self.peak) if self.peak and self._has_risen and not has_failed else None
+        self.findings = (finding,) if finding else ()
+
+    @property
+    def _has_risen(self) -> bool:
+        return self._main is not None and self._main.peak > self._main.before
 
     @property
     def summary(self) -> str:
-        if not self._usages:
+        main = self._main
+        if main is None:
             return "This cell's memory could not be measured."
-        on_gpus = [usage for usage in self._usages if usage.device != HOST]
-        main = max(on_gpus or self._usages, key=lambda usage: (usage.peak - usage.before, abs(usage.change)))
         where = device_title(main.device)
         if main.change > 0:
-            outcome = f"kept {size(main.change)} of {where}"
+            outcome = f"kept {size(main.change)} of {where}{self._keeper(main)}"
         elif main.change < 0:
             outcome = f"released {size(-main.change)} of {where}"
         else:
             outcome = f"left {where} as it was"
+        if self.peak and self._has_risen:
+            return f"This cell {outcome}. {views.sentence(self.peak)}"
         rise = size(main.peak - main.before)
         if main.peak_is_sampled:
             rise = f"at least {rise}"
         return f"This cell {outcome}. At its peak it used {rise} more than at its start."
+
+    def _keeper(self, usage: Usage) -> str:
+        gains = [holder for holder in self._changes or () if holder.device == usage.device and holder.change > 0]
+        if not gains or not usage.change / 2 < gains[0].change <= usage.change * 1.05:
+            return ""
+        return f", {'in' if gains[0].change >= usage.change * 0.95 else 'mostly in'} {gains[0].name}"
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -79,6 +87,9 @@ class CellUsage(Showable):
             "summary": self.summary,
             "usage": [asdict(usage) for usage in self._usages],
             "holders": None if self._changes is None else [holder._asdict() for holder in self._changes],
+            "peak": self.peak.to_dict() if self.peak else None,
+            "other_peaks": [peak.to_dict() for peak in self._peaks.values() if peak is not self.peak],
+            "findings": [finding.to_dict() for finding in self.findings],
         }
 
     def _page(self) -> Page:
@@ -88,7 +99,33 @@ class CellUsage(Showable):
             marks.append(Mark("unknown", "The search for tensors ran out of time. Give it more with --budget SECONDS."))
         elif self._changes:
             tables.append(_changes_table(self._changes))
-        return Page(Mark("info", self.summary), tables=tuple(tables), marks=tuple(marks))
+        page = Page(
+            Mark("info", self.summary),
+            steps=tuple(self._gaps()),
+            findings=self.findings,
+            tables=tuple(tables),
+            marks=tuple(marks),
+        )
+        return views.with_peak(page, self.peak, self._file) if self.peak and self._has_risen else page
+
+    def _gaps(self) -> Iterator[Mark]:
+        """Why the peak is not exact, or not split."""
+        peak = self.peak
+        if peak is None or peak.framework is None:
+            return
+        title = frameworks.title(peak.framework)
+        if reason := self._reasons.get(peak.framework):
+            yield Mark("info", reason)
+        elif peak.moments or not self._has_risen:
+            return
+        elif frameworks.registered()[peak.framework].allocations():
+            yield Mark("info", f"To have the peak split by role and by line, import {title} at the top of the cell.")
+        else:
+            yield Mark(
+                "info",
+                f"{title}'s allocator gives totals and no history, so the peak can't be split by line, or into "
+                "gradients, activations and temporaries.",
+            )
 
 
 def _usage_table(usages: Sequence[Usage]) -> Table:
@@ -100,6 +137,7 @@ def _usage_table(usages: Sequence[Usage]) -> Table:
 
 
 def _changes_table(changes: Sequence[HolderChange]) -> Table:
+    changes = [holder for holder in changes if abs(holder.change) >= min(MIB, abs(changes[0].change) / 1000)]
     rows = [(holder.name, signed_size(holder.change), holder.device) for holder in changes[:_ROWS]]
     if rest := changes[_ROWS:]:
         rows.append((f"{len(rest)} more", signed_size(sum(holder.change for holder in rest)), ""))

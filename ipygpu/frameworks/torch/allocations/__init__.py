@@ -1,7 +1,8 @@
 """The history of PyTorch's CUDA allocator.
 
 `recording` takes one, with `layers` naming the layer that is running. `snapshots` reads it, or a saved one, with
-`stacks` telling what made each allocation and `rounding` what the allocator added to it.
+`stacks` telling what made each allocation, `frees` what ended it, and `rounding` what the allocator added to it.
+`saved` checks a snapshot that came from a file.
 """
 
 from __future__ import annotations

@@ -56,16 +56,18 @@ class Stacks:
     def _read(self, calls: Sequence[_Call], layer: str | None) -> Origin:
         if not calls:
             return Origin("backward")
+        is_checkpointed = any(call.torch_file == "utils/checkpoint.py" for call in calls)
         # The backward pass has a thread of its own, on which PyTorch's code is the first to be called.
         outermost: Phase = "backward" if calls[-1].torch_file else "other"
         phase = next((call.phase for call in calls if call.phase), outermost)
+        if outermost == "backward" and not is_checkpointed:
+            phase = "backward"  # a compiled backward pass is a function called `forward`
         outside_torch = [call for call in calls if call.torch_file is None]
         shown = next((call for call in calls if call.is_users), (outside_torch or calls)[0])
         if phase != "layer":
             return Origin(phase, shown.frame)
         if not layer and (forward := next((call.frame for call in calls if call.frame.function == "forward"), None)):
             layer = f"forward in {ntpath.basename(forward.file)}"  # which splits at either kind of slash
-        is_checkpointed = any(call.torch_file == "utils/checkpoint.py" for call in calls)
         return Origin(phase, shown.frame, layer, is_checkpointed, self._is_attention(calls, layer))
 
     def _is_attention(self, calls: Sequence[_Call], layer: str | None) -> bool:

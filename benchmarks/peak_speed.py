@@ -1,0 +1,72 @@
+"""Times `%%gpumem`'s recording of PyTorch's allocator, and measures its RAM, over the CUDA runtime stand-in.
+
+    python3 dev.py bench peak [--rounds N]
+
+The stand-in's kernels take no time, so a step there is all Python and launches. That is the worst case for a ratio.
+"""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+from tests.support import runtime
+
+SET_UP = """
+import resource, statistics, time, torch
+from transformers import GPT2Config, GPT2LMHeadModel
+model = GPT2LMHeadModel(GPT2Config(n_layer=6)).cuda()
+optimizer, ids = torch.optim.AdamW(model.parameters()), torch.zeros(4, 1024, dtype=torch.long, device="cuda")
+def train(steps):
+    times = []
+    for _ in range(steps):
+        began = time.perf_counter()
+        model(ids, labels=ids).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        times.append(time.perf_counter() - began)
+    return times
+def cell(steps, magic):
+    began = time.perf_counter()
+    get_ipython().run_cell(f"{magic}\\ntimes = train({steps})")
+    return statistics.mean(times), time.perf_counter() - began - sum(times)
+train(5);
+"""
+PEAK_RSS = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024"
+
+
+def time_steps(kernel, rounds):
+    """Plain and recorded cells alternate, so that both meet the same drift."""
+    pairs = [(kernel.value("cell(20, '')")[0], kernel.value("cell(20, '%%gpumem')")[0]) for _ in range(rounds)]
+    plain = statistics.median(plain for plain, _ in pairs)
+    ratio = statistics.median(recorded / plain for plain, recorded in pairs)
+    print(f"A step of distilgpt2 takes {plain * 1000:.1f} ms, and {ratio:.2f} times as long while it is recorded.")
+
+
+def measure_growth(kernel):
+    before = kernel.value(PEAK_RSS)
+    for steps in (20, 200, 1000, 5000):
+        step, afterwards = kernel.value(f"cell({steps}, '%%gpumem')")
+        print(
+            f"{steps:>5} steps: the explanation takes {afterwards:.2f} s, which is {afterwards / (step * steps):.0%} "
+            f"of their time. The kernel's peak RAM has grown by {kernel.value(PEAK_RSS) - before:.0f} MiB."
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=25)
+    rounds = parser.parse_args().rounds
+    with tempfile.TemporaryDirectory() as folder:
+        lab = runtime.new_lab(Path(folder), Path(tempfile.mkdtemp(dir=folder)))
+        try:
+            kernel = runtime.Machine(lab, 16384).kernel()
+            kernel.run(SET_UP)
+            time_steps(kernel, rounds)
+            measure_growth(kernel)
+        finally:
+            lab.close()
+
+
+if __name__ == "__main__":
+    main()
