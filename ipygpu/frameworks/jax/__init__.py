@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ipygpu.frameworks.base.framework import ErrorPattern, Framework
 
 if TYPE_CHECKING:
+    from ipygpu.frameworks.base.batches import BatchTrials
     from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
@@ -35,6 +36,11 @@ class Jax(Framework):
         from ipygpu.frameworks.jax.memory import JaxMemory
 
         return JaxMemory()
+
+    def batch_trials(self) -> BatchTrials:
+        from ipygpu.frameworks.jax.batches import JaxBatchTrials
+
+        return JaxBatchTrials()
 
     def out_of_memory(self) -> OutOfMemoryReader:
         from ipygpu.frameworks.base.xla_out_of_memory import XlaOutOfMemory

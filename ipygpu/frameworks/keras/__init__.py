@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ipygpu.frameworks.base.framework import Framework
 
 if TYPE_CHECKING:
+    from ipygpu.frameworks.base.batches import BatchTrials
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.profiler import Profiler
 
@@ -20,6 +21,11 @@ class Keras(Framework):
         from ipygpu.frameworks.keras.memory import KerasMemory
 
         return KerasMemory()
+
+    def batch_trials(self) -> BatchTrials:
+        from ipygpu.frameworks.keras.batches import KerasBatchTrials
+
+        return KerasBatchTrials()
 
     def profiler(self) -> Profiler:
         from ipygpu.frameworks.keras.profiler import KerasProfiler

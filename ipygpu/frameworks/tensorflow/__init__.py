@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ipygpu.frameworks.base.framework import COMPILER_CODES, ErrorPattern, Framework
 
 if TYPE_CHECKING:
+    from ipygpu.frameworks.base.batches import BatchTrials
     from ipygpu.frameworks.base.check import Checker
     from ipygpu.frameworks.base.memory import Memory
     from ipygpu.frameworks.base.out_of_memory import OutOfMemoryReader
@@ -36,6 +37,11 @@ class TensorFlow(Framework):
         from ipygpu.frameworks.tensorflow.memory import TensorFlowMemory
 
         return TensorFlowMemory()
+
+    def batch_trials(self) -> BatchTrials:
+        from ipygpu.frameworks.tensorflow.batches import TensorFlowBatchTrials
+
+        return TensorFlowBatchTrials()
 
     def out_of_memory(self) -> OutOfMemoryReader:
         from ipygpu.frameworks.tensorflow.out_of_memory import TensorFlowOutOfMemory
