@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.support import runtime
 
 SET_UP = """
-import resource, statistics, time, torch
+import psutil, re, statistics, time, torch
 from transformers import GPT2Config, GPT2LMHeadModel
 model = GPT2LMHeadModel(GPT2Config(n_layer=6)).cuda()
 optimizer, ids = torch.optim.AdamW(model.parameters()), torch.zeros(4, 1024, dtype=torch.long, device="cuda")
@@ -32,7 +32,7 @@ def cell(steps, magic):
     return statistics.mean(times), time.perf_counter() - began - sum(times)
 train(5);
 """
-PEAK_RSS = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024"
+PEAK_RSS = r"int(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1]) / 1024"
 
 
 def time_steps(kernel, rounds):
@@ -44,7 +44,8 @@ def time_steps(kernel, rounds):
 
 
 def measure_growth(kernel):
-    before = kernel.value(PEAK_RSS)
+    kernel.run("open('/proc/self/clear_refs', 'w').write('5');")  # forgets the peak of building the model
+    before = kernel.value("psutil.Process().memory_info().rss / 2**20")
     for steps in (20, 200, 1000, 5000):
         step, afterwards = kernel.value(f"cell({steps}, '%%gpumem')")
         print(
@@ -55,7 +56,7 @@ def measure_growth(kernel):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--rounds", type=int, default=50)
     rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder:
         lab = runtime.new_lab(Path(folder), Path(tempfile.mkdtemp(dir=folder)))

@@ -15,8 +15,9 @@ import pytest
 import ipygpu
 from ipygpu import cli, magics
 from ipygpu.server import GpuMonitor, handlers
-from tests.support import cells, gpu_runs, layouts
+from tests.support import cells, gpu_runs, layouts, snapshots
 from tests.support.captures import kineto, span, torch_steps
+from tests.support.runtime import runtime_lab  # noqa: F401 - a fixture
 from tests.support.servers import Scenario, Server, until
 
 ROOT = Path(__file__).parents[1]
@@ -117,6 +118,7 @@ def test_json_keys(lab, env):
         "fix": kernel.json("%gpufix --dry-run") | {"report": None},
         "panel": kernel.value("panel.to_dict()"),
         "memory": kernel.json("%gpumem --free"),
+        "snapshot": kernel.json(f"%gpumem {snapshots.write(lab.work / 'a.pickle', snapshots.training())}"),
         "profile": kernel.json("%gpuprofile t.json"),
         "profile with lines": kernel.json(f"%gpuprofile {with_lines}"),
         "profile of ranks": kernel.json(f"%gpuprofile {gpu_runs.job(lab.work / 'job', [1000, 9000])}"),
@@ -135,3 +137,16 @@ def test_json_keys_that_need_tensors(lab, cpu_env):
     results = {"cell": json.loads(cell.stream("stdout")), "ledger": kernel.json("%gpumem --track")}
     results["memory"] = {"holders": kernel.json("%gpumem")["holders"]}
     assert is_pinned("json with tensors", [key for name, value in results.items() for key in keys(name, value)])
+
+
+@pytest.mark.truth
+def test_json_keys_that_need_an_allocator(runtime_lab):  # noqa: F811
+    kernel = runtime_lab.kernel("torch")
+    kernel.run("%load_ext ipygpu\nimport ipygpu, torch\nlayer = torch.nn.Linear(999, 999).cuda()")
+    kernel.run("def step(size):\n    layer(torch.ones(size, 999, device='cuda')).sum().backward()")
+    results = {
+        "cell": {"peak": json.loads(kernel.run("%%gpumem --json\nstep(9999)").stream("stdout"))["peak"]},
+        "batch": kernel.value("ipygpu.max_batch(step, layer).to_dict()"),
+        "transfer": kernel.json("%gpumem --offload"),
+    }
+    assert is_pinned("json with a GPU", [key for name, value in results.items() for key in keys(name, value)])

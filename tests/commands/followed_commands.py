@@ -336,6 +336,9 @@ FOLLOWED = {
         "gpumem/oom/causes.py:_defragment: %gpumem --restore",
         "gpumem/oom/causes.py:_defragment: live_defragmentation()",
     ],
+    "test_fragmentation_is_named_and_its_setting_helps": [
+        "gpumem/batches/__init__.py:_fragmentation: live_defragmentation()",
+    ],
     "test_the_advice_returns_a_reserve_that_is_not_simply_cached": [
         "gpumem/report/advice.py:_unused_reserve: %gpumem --offload",
         "gpumem/report/advice.py:_unused_reserve: %gpumem --restore",

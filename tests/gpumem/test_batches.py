@@ -273,20 +273,19 @@ def test_the_users_own_recording_goes_on(kernel):
     assert_is_largest(kernel, fit)
 
 
-def test_fragmentation_is_named_and_its_setting_helps(kernel, machine):
+@pytest.mark.follows("fragmentation")
+def test_fragmentation_is_named_and_its_setting_helps(runtime_lab):  # noqa: F811
+    kernel = start(Machine(runtime_lab, 4096))  # the setting would outlast this test in a shared kernel
     cell = "def step(n):\n    fill(n * 2**21)\n    return fill(2**24), fill(n * 2**21)\nfit = ipygpu.max_batch(step)"
-    fit = find(kernel, cell)
+    fit = find(kernel, cell)  # CUDA starts inside the step
     assert_is_largest(kernel, fit)
     (finding,) = fit["findings"]
-    kernel.run("%gpumem --free")
-    restarted = machine.kernel()
-    restarted.run(finding["fix"]["commands"][0])
-    restarted.run(IMPORTS + BYTES)
-    better = find(restarted, cell)  # CUDA starts inside the step
+    kernel.run(finding["fix"]["commands"][0])
+    better = find(kernel, cell)
     assert (len(better["runs"]), better["findings"]) == (5, [])
     assert better["batch_size"] > 1.5 * fit["batch_size"]
-    assert_is_largest(restarted, better)
-    restarted.stop()
+    assert_is_largest(kernel, better)
+    kernel.stop()
 
 
 CHANGES_EVERYTHING = """

@@ -96,6 +96,14 @@ def test_a_cells_last_value_is_named(kernel):
     assert kernel.json("%gpumem")["holders"][0]["name"] == name
 
 
+def test_what_is_too_small_to_matter_is_left_out(kernel):
+    kernel.run("large, tiny = torch.empty(2**24, device='cuda'), torch.empty(1, device='cuda')")
+    assert "tiny" not in kernel.run("%gpumem").text
+    released = kernel.run("%%gpumem\ndel large, tiny").text
+    assert released.startswith("i This cell released 64 MiB of cuda:0. Memory in use")
+    assert "tiny" not in released
+
+
 def test_a_recording_that_the_cell_starts_is_the_users_alone(kernel):
     kernel.run("torch.empty(2**27, device='cuda');")
     cell = "torch.empty(500, device='cuda')\ntorch.cuda.memory._record_memory_history()\nnn.ReLU()(x);"
@@ -111,7 +119,7 @@ def test_a_recording_that_the_cell_starts_is_the_users_alone(kernel):
 
 
 def test_a_history_that_overflows_gives_a_lower_bound(kernel):
-    many = "for _ in range(110_000): torch.empty(8, device='cuda')"
+    many = "for _ in range(55_000): torch.empty(8, device='cuda')"
     early = f"torch.empty(2**26, device='cuda')\n{many}"
     before = kernel.value("torch.cuda.memory_allocated()")
     record = measure(kernel, early)["peak"]
@@ -120,7 +128,7 @@ def test_a_history_that_overflows_gives_a_lower_bound(kernel):
     shown = kernel.run(f"%%gpumem\n{many}\ntorch.empty(2**25, device='cuda');").text
     assert "held at least" in shown
     assert "128 MiB of that was temporaries" in shown
-    assert "keeps only the last 200,000" in shown
+    assert "keeps only the last 100,000" in shown
     assert re.search(r"PyTorch on cuda:0 .{5,40} ≥", shown)
 
 

@@ -18,7 +18,7 @@ from ipygpu import frameworks, session
 from ipygpu.display.page import Mark
 from ipygpu.display.words import listing, size
 from ipygpu.errors import IpygpuError
-from ipygpu.findings import Evidence, Finding
+from ipygpu.findings import Evidence, Finding, Fix
 from ipygpu.frameworks.base.batches import BatchTrials
 from ipygpu.frameworks.base.memory import HOST, MIB, Failure
 from ipygpu.gpumem import DEFAULT_BUDGET, allocators
@@ -31,7 +31,7 @@ from ipygpu.gpumem.batches.search import Answer, NothingFitsError, Search
 from ipygpu.gpumem.oom.errors import read_error
 from ipygpu.gpumem.tensors import roots
 from ipygpu.gpumem.tensors.tensor_scan import scan_tensors
-from ipygpu.gpumem.wording import FREE_COMMAND, names_with_sizes, set_variable
+from ipygpu.gpumem.wording import FREE_COMMAND, names_with_sizes
 from ipygpu.system.introspection import name_of
 
 _WORTH_FREEING = 32 * MIB
@@ -143,14 +143,14 @@ def _fragmentation(answer: Answer, limit: int | None) -> Iterator[Finding]:
         return
     sizes = {place: found.without_fragmentation(limit or LARGEST_SIZE) for place, found in answer.forecasts.items()}
     place = min(sizes, key=sizes.__getitem__)
-    setting = allocators.memory_of(place.framework).defragmentation(Failure(place.framework, place.device))
-    if setting and sizes[place] * _USABLE_SHARE >= answer.too_large:
+    line = allocators.memory_of(place.framework).live_defragmentation(Failure(place.framework, place.device))
+    if line and sizes[place] * _USABLE_SHARE >= answer.too_large:
         yield Finding(
             "fragmentation",
             "info",
             f"Fragmentation sets this size. The tensors of a batch of {sizes[place]:,} would just fit.",
             (Evidence("effect", "a size in between may run for a few steps, and then run out"),),
-            set_variable(place.framework, setting),
+            Fix("Change the allocator's setting with this line, and then run max_batch again:", (line,)),
             place.framework,
         )
 

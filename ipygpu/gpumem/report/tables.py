@@ -46,8 +46,10 @@ def _bar(part: int | None, total: int | None) -> str:
 
 
 def holders_table(device: str, holders: Sequence[Holder]) -> Table:
-    rows = [row for holder in holders[:_SHOWN_HOLDERS] for row in _holder_rows(holder)]
-    if rest := holders[_SHOWN_HOLDERS:]:
+    # A loss of 4 bytes beside a model gets no row of its own.
+    shown = [holder for holder in holders[:_SHOWN_HOLDERS] if holder.bytes >= min(1024, holders[0].bytes / 1000)]
+    rows = [row for holder in shown for row in _holder_rows(holder)]
+    if rest := holders[len(shown) :]:
         tensors = count(sum(holder.count for holder in rest), "tensor")
         rows.append((f"{len(rest)} more", size(sum(holder.bytes for holder in rest)), tensors))
     where = "in RAM" if device == HOST else f"on {device}"

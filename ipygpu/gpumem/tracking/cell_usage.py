@@ -19,6 +19,7 @@ from ipygpu.gpumem.tracking.wording import SAMPLED_PEAK_NOTE, device_title, mete
 from ipygpu.results import Showable
 
 _ROWS = 10
+_RAM_DRIFT = 100 * MIB
 
 
 class HolderChange(NamedTuple):
@@ -68,7 +69,9 @@ class CellUsage(Showable):
             outcome = f"released {size(-main.change)} of {where}"
         else:
             outcome = f"left {where} as it was"
-        if self.peak and self._has_risen:
+        if not self._has_risen:
+            return f"This cell {outcome}."
+        if self.peak:
             return f"This cell {outcome}. {views.sentence(self.peak)}"
         rise = size(main.peak - main.before)
         if main.peak_is_sampled:
@@ -93,8 +96,9 @@ class CellUsage(Showable):
         }
 
     def _page(self) -> Page:
-        tables = [_usage_table(self._usages)]
-        marks = [SAMPLED_PEAK_NOTE] if any(usage.peak_is_sampled for usage in self._usages) else []
+        usages = [usage for usage in self._usages if usage is self._main or not _is_drift(usage)]
+        tables = [_usage_table(usages)]
+        marks = [SAMPLED_PEAK_NOTE] if any(usage.peak_is_sampled for usage in usages) else []
         if self._changes is None:
             marks.append(Mark("unknown", "The search for tensors ran out of time. Give it more with --budget SECONDS."))
         elif self._changes:
@@ -126,6 +130,11 @@ class CellUsage(Showable):
                 f"{title}'s allocator gives totals and no history, so the peak can't be split by line, or into "
                 "gradients, activations and temporaries.",
             )
+
+
+def _is_drift(usage: Usage) -> bool:
+    """Beside a GPU's figures, a small change in RAM is only noise."""
+    return usage.device == HOST and max(usage.peak - usage.before, -usage.change) < _RAM_DRIFT
 
 
 def _usage_table(usages: Sequence[Usage]) -> Table:

@@ -7,16 +7,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ipygpu.frameworks.base.allocations import Allocation, Phase
+from ipygpu.frameworks.torch.allocations.layers import BACKWARD, OUTSIDE, UNHOOKED
 from ipygpu.frameworks.torch.allocations.stacks import Stacks
 
 
 def note_phases(
-    allocations: Sequence[Allocation], events: Sequence[Mapping[str, Any]], refusals: Iterable[int], stacks: Stacks
+    allocations: Sequence[Allocation],
+    events: Sequence[Mapping[str, Any]],
+    refusals: Iterable[int],
+    stacks: Stacks | None,
 ) -> None:
-    """Sets each `freed_in`. `refusals` numbers the events that came next after running out of memory."""
+    """Sets each `freed_in`, from the events' stacks or else from the marks that `layers` gave them.
+
+    `refusals` numbers the events that came next after running out of memory.
+    """
     freed = {allocation.end: allocation for allocation in allocations if allocation.end is not None}
-    if not _read_phases(freed, events, stacks):
+    if not (stacks and _read_phases(freed, events, stacks)):
         _infer_phases(allocations, freed, len(events))
+    if stacks is None:
+        _read_marks(freed, events)
     # The error frees a forward pass's activations on its way out, and so from inside that pass.
     for first in set(refusals):
         for number in range(first, len(events)):
@@ -45,6 +54,18 @@ def _read_phases(freed: Mapping[int, Allocation], events: Sequence[Mapping[str, 
             if allocation.origin is None and events[number].get("frames"):
                 allocation.origin = origins[number]
     return False
+
+
+def _read_marks(freed: Mapping[int, Allocation], events: Sequence[Mapping[str, Any]]) -> None:
+    """Corrects the phases that were inferred."""
+    for number, allocation in freed.items():
+        mark = events[number]["user_metadata"]
+        if mark == BACKWARD:
+            allocation.freed_in = "backward"
+        elif mark not in (OUTSIDE, UNHOOKED):
+            allocation.freed_in = "layer"
+        elif allocation.freed_in == "backward" or (mark == OUTSIDE and allocation.freed_in == "layer"):
+            allocation.freed_in = "other"
 
 
 def _infer_phases(allocations: Sequence[Allocation], freed: Mapping[int, Allocation], events: int) -> None:

@@ -13,10 +13,14 @@ from ipygpu.frameworks.torch import objects
 from ipygpu.system import patches
 from ipygpu.system.introspection import name_of, peek
 
+BACKWARD, OUTSIDE, UNHOOKED = "", "(no layer)", "(any layer)"
+"""The marks that are not a layer's name. Nothing marks the thread of the backward pass, so it has the first."""
+
 
 class _Running(threading.local):
     def __init__(self) -> None:
-        self.names = [""]
+        is_backward = sys.modules["torch._C"]._current_graph_task_id() >= 0
+        self.names = [BACKWARD if is_backward else OUTSIDE]
 
 
 class LayerMarks:
@@ -25,16 +29,17 @@ class LayerMarks:
         """By address and size, whether a weight is in float32."""
         self._names: dict[int, str] = {}
         self._references: dict[int, weakref.ref[Any]] = {}
-        self._running = _Running()
         self._mark: Any = peek("torch._C", "_cuda_setMemoryMetadata")
 
     def start(self, undo: ExitStack) -> bool:
         """Says whether it could. The compiler would trace the hooks, and so build a model that uses other memory."""
         if self._mark is None or _has_compiled():
             return False
+        self._running = _Running()
+        undo.callback(self._mark, sys.modules["torch._C"]._cuda_getMemoryMetadata())
+        self._mark(OUTSIDE)
         hooks, module = undo.enter_context(ExitStack()), sys.modules["torch.nn.modules.module"]
-        hooks.callback(self._mark, sys.modules["torch._C"]._cuda_getMemoryMetadata())
-        self._mark("")
+        hooks.callback(self._mark, UNHOOKED)
         hooks.enter_context(module.register_module_forward_pre_hook(self._enter))
         hooks.enter_context(module.register_module_forward_hook(self._leave, always_call=True))
         patches.around(undo, sys.modules["torch"], "compile", before=lambda *_, **__: hooks.close())
@@ -42,7 +47,7 @@ class LayerMarks:
 
     def _enter(self, layer: object, arguments: object) -> None:
         names = self._running.names
-        name = self._names.get(id(layer)) or self._learn(layer, names[-1])
+        name = self._names.get(id(layer)) or self._learn(layer, names[-1] if names[1:] else "")
         names.append(name)
         self._mark(name)
 
@@ -59,7 +64,7 @@ class LayerMarks:
                 self._name_variables()
             if id(layer) not in self._names:
                 self._name(layer, caller or name_of(type(layer)))
-        return self._names.get(id(layer), caller)
+        return self._names.get(id(layer), caller or UNHOOKED)
 
     def _name_variables(self) -> None:
         shell = session.current().shell

@@ -17,10 +17,10 @@ from ipygpu.frameworks.torch.allocations.stacks import Stacks
 from ipygpu.system import patches
 from ipygpu.system.introspection import peek
 
-MOST_EVENTS = 200_000
+MOST_EVENTS = 100_000
 """For each GPU. PyTorch then overwrites the oldest."""
 _SWITCHES = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
-_USER_RECORDS = "PyTorch's memory history was being recorded by other code, and ipygpu left that recording alone."
+_USER_RECORDS = "PyTorch's memory history was already being recorded, and ipygpu left that recording alone."
 
 
 def start() -> Recording | None:
@@ -60,14 +60,16 @@ class TorchRecording(Recording):
 
     def _turn_on(self) -> None:
         record = self._cuda.memory._record_memory_history
-        options: dict[str, object] = {"context": "all", "stacks": "python", "max_entries": MOST_EVENTS}
+        self._has_layers = self._marks.start(self._undo)
+        # The marks tell where each block is freed, at less cost than a stack does.
+        context = "alloc" if self._has_layers else "all"
+        options: dict[str, object] = {"context": context, "stacks": "python", "max_entries": MOST_EVENTS}
         if "skip_actions" in inspect.signature(record).parameters:
             options["skip_actions"] = ["free_completed"]
         record("all", **options)
         self._is_on = True
         for switch in _SWITCHES:
             patches.around(self._undo, sys.modules["torch._C"], switch, before=self._give_way)
-        self._has_layers = self._marks.start(self._undo)
 
     def _give_way(self, *_: object, **__: object) -> None:
         self._reason = _USER_RECORDS

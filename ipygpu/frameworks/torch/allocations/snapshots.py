@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ipygpu.frameworks.base.allocations import Allocation, History
 from ipygpu.frameworks.torch.allocations import frees, saved
+from ipygpu.frameworks.torch.allocations.layers import OUTSIDE, UNHOOKED
 from ipygpu.frameworks.torch.allocations.rounding import SMALL, Boundaries
 from ipygpu.frameworks.torch.allocations.stacks import Stacks
 
@@ -87,7 +88,7 @@ def _history(
             if frames and allocation.origin is None:
                 allocation.origin = stacks.origin(frames)
     allocations.sort(key=lambda allocation: allocation.start)
-    frees.note_phases(allocations, events, _refusals(trace, free), stacks)
+    frees.note_phases(allocations, events, _refusals(trace, free), None if has_layers else stacks)
     _work_out_rounding(allocations, segments, trace, free)
     for allocation, rounding in final_rounding.items():
         allocation.rounding = rounding
@@ -110,7 +111,8 @@ def _pair_up(events: Sequence[Entry], stacks: Stacks, has_layers: bool) -> _Pair
         if entry["action"] == "alloc":
             if before and before.end is None:
                 before.end, has_gaps = number, True
-            layer = entry.get("user_metadata") if has_layers else None
+            mark = entry.get("user_metadata") if has_layers else None
+            layer = None if mark in (OUTSIDE, UNHOOKED) else mark
             origin = stacks.origin(entry.get("frames", ()), layer) if has_stacks else None
             latest[address] = Allocation(address, entry["size"], origin, number)
             allocations.append(latest[address])
