@@ -32,7 +32,7 @@ from ipygpu.system.introspection import attributes, bases, is_empty, members, mo
 # Every release reads the first, and reads it first. 2.9 ignores `expandable_segments` in the second.
 _OPTION_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _BY_ROW, _BY_COLUMN = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
-_SPARSE_PARTS = {
+SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
     **dict.fromkeys(("torch.sparse_csr", "torch.sparse_bsr"), _BY_ROW),
     **dict.fromkeys(("torch.sparse_csc", "torch.sparse_bsc"), _BY_COLUMN),
@@ -124,7 +124,7 @@ def _allocator_options() -> list[str]:
 
 
 @functools.cache
-def _tensor_base() -> Any:
+def tensor_base() -> Any:
     """The C class of tensors. Its descriptors are out of a subclass's reach."""
     torch: Any = sys.modules["torch"]
     return next(base for base in bases(torch.Tensor) if module_of(base) == "torch._C")
@@ -136,7 +136,7 @@ def _without_overrides() -> Any:
 
 
 def _blocks(tensor: object) -> list[Block]:
-    native = _tensor_base()
+    native = tensor_base()
     with _without_overrides():
         place = native.device.__get__(tensor)
         if place.type == "meta":
@@ -146,7 +146,7 @@ def _blocks(tensor: object) -> list[Block]:
         shape: tuple[int, ...] = ()
         with suppress(RuntimeError):  # a nested tensor has none
             shape = tuple(native.size(tensor))
-        if pieces := _SPARSE_PARTS.get(str(native.layout.__get__(tensor))):
+        if pieces := SPARSE_PARTS.get(str(native.layout.__get__(tensor))):
             plain = native.detach(tensor)  # or `values` would add to the graph
             storages = [_storage(getattr(native, piece)(plain)) for piece in pieces]
             return [Block(device, size, shape, f"sparse {dtype}", address, address) for address, size in storages]
@@ -157,7 +157,7 @@ def _blocks(tensor: object) -> list[Block]:
 
 
 def _storage(tensor: object) -> tuple[int, int]:
-    native = _tensor_base()
+    native = tensor_base()
     if hasattr(native, "untyped_storage"):
         storage = native.untyped_storage(tensor)
         return (storage.data_ptr(), storage.nbytes()) if storage.device.type != "meta" else (0, 0)
@@ -166,7 +166,7 @@ def _storage(tensor: object) -> tuple[int, int]:
 
 
 def _tensor_parts(tensor: object) -> list[tuple[str, object]]:
-    native = _tensor_base()
+    native = tensor_base()
     own = attributes(tensor)
     parts: list[tuple[str, object]] = [("", own)] if own else []
     with _without_overrides():

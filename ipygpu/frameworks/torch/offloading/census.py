@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ipygpu.frameworks.torch.memory import tensor_base
 from ipygpu.system.introspection import attributes, bases, members, module_of, name_of
 
 
@@ -20,18 +21,13 @@ def torch_module() -> Any:
     return sys.modules["torch"]
 
 
-@functools.cache
-def _native() -> Any:
-    return next(base for base in bases(torch_module().Tensor) if module_of(base) == "torch._C")
-
-
 def read(tensor: object, name: str) -> Any:
     """A tensor's attribute or method, past whatever a subclass overrides."""
-    return getattr(_native(), name).__get__(tensor)
+    return getattr(tensor_base(), name).__get__(tensor)
 
 
 def data_setter() -> Callable[[object, object], None]:
-    return _native().data.__set__  # type: ignore[no-any-return]
+    return tensor_base().data.__set__  # type: ignore[no-any-return]
 
 
 @contextmanager
@@ -67,7 +63,7 @@ class Entry:
     @property
     def has_unknown_holder(self) -> bool:
         """DLPack is one. Releases that give no count export a view, which the storage's count shows."""
-        return hasattr(_native(), "_use_count") and read(self.tensor, "_use_count")() > 1 + self.holders
+        return hasattr(tensor_base(), "_use_count") and read(self.tensor, "_use_count")() > 1 + self.holders
 
 
 class Census:

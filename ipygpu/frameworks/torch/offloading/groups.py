@@ -12,14 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ipygpu.frameworks.torch.memory import SPARSE_PARTS
 from ipygpu.frameworks.torch.offloading.census import Entry, data_setter, read, torch_module
-
-_BY_ROW, _BY_COLUMN = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
-_SPARSE_PARTS = {
-    "torch.sparse_coo": ("_indices", "_values"),
-    **dict.fromkeys(("torch.sparse_csr", "torch.sparse_bsr"), _BY_ROW),
-    **dict.fromkeys(("torch.sparse_csc", "torch.sparse_bsc"), _BY_COLUMN),
-}
 
 
 @dataclass(eq=False)
@@ -37,7 +31,7 @@ class Group:
 
 def _parts(tensor: Any) -> list[Any]:
     """The dense tensors that a tensor is made of."""
-    if names := _SPARSE_PARTS.get(str(read(tensor, "layout"))):
+    if names := SPARSE_PARTS.get(str(read(tensor, "layout"))):
         plain = read(tensor, "detach")()  # or `values` would add to the graph
         return [read(plain, name)() for name in names]
     return [tensor]
