@@ -6,7 +6,6 @@ the weights that were there before them, and `result` shows their peaks.
 
 from __future__ import annotations
 
-import gc
 import os
 from pathlib import Path
 
@@ -15,19 +14,16 @@ from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.allocations import History
 from ipygpu.gpumem.snapshots import files
 from ipygpu.gpumem.snapshots.result import Snapshot
+from ipygpu.system import collector
 
 
 def load(path: str | os.PathLike[str]) -> Snapshot:
     file = files.find(path)
-    was_collecting = gc.isenabled()
-    gc.disable()  # it would go over the snapshot's objects again and again
     try:
-        return Snapshot(file, _histories(file))
+        with collector.paused():  # it would go over the snapshot's objects again and again
+            return Snapshot(file, _histories(file))
     except MemoryError:
         raise IpygpuError(f"There is too little memory to read {file}.") from None
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _histories(file: Path) -> list[History]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import heapq
 import math
 import time
@@ -21,6 +20,7 @@ from ipygpu.gpumem.tensors.references import ReferenceGraph
 from ipygpu.gpumem.tensors.results import KeptResult, list_kept_results
 from ipygpu.gpumem.tensors.roots import Root, RootKind, find_roots, namespaces
 from ipygpu.gpumem.tensors.storage import Storage, group_storages
+from ipygpu.system import collector
 from ipygpu.system.introspection import name_of
 
 if TYPE_CHECKING:
@@ -117,16 +117,13 @@ def scan_tensors(
     graph = ReferenceGraph(stop_at=namespaces(shell))
     deadline = time.perf_counter() + _SEARCH_SHARE * budget
     roots = [*find_roots(shell), *more_roots]
-    was_collecting = gc.isenabled()
-    gc.disable()  # one full collection can take the whole budget, and runs the user's finalisers
-    try:
-        graph.explore([root.value for root in roots], deadline)
-        return _Tally(graph, roots, assigning_cells or {}).result(budget)
-    finally:  # an interrupt's traceback would keep this frame, and so every object
-        graph.clear()
-        roots.clear()
-        if was_collecting:
-            gc.enable()
+    with collector.paused():  # one full collection can take the whole budget, and runs the user's finalisers
+        try:
+            graph.explore([root.value for root in roots], deadline)
+            return _Tally(graph, roots, assigning_cells or {}).result(budget)
+        finally:  # an interrupt's traceback would keep this frame, and so every object
+            graph.clear()
+            roots.clear()
 
 
 class _Tally:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import inspect
 import linecache
 import sys
@@ -14,7 +13,7 @@ from ipygpu.frameworks.base.allocations import History, Recording
 from ipygpu.frameworks.torch.allocations import snapshots
 from ipygpu.frameworks.torch.allocations.layers import LayerMarks
 from ipygpu.frameworks.torch.allocations.stacks import Stacks
-from ipygpu.system import patches
+from ipygpu.system import collector, patches
 from ipygpu.system.introspection import peek
 
 MOST_EVENTS = 100_000
@@ -87,15 +86,10 @@ class TorchRecording(Recording):
                 self._cuda.memory._record_memory_history(None)
 
     def finish(self) -> list[History]:
-        was_collecting = gc.isenabled()
-        gc.disable()  # it would go over the snapshot's objects again and again
-        try:
+        with collector.paused():  # it would go over the snapshot's objects again and again
             self._stop()
             snapshot, self._snapshot = self._snapshot, None
             return self._read(snapshot) if snapshot else []
-        finally:
-            if was_collecting:
-                gc.enable()
 
     def why_partial(self) -> str | None:
         return self._reason
