@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.gpumem import peak_cases
 from tests.support.runtime import Machine, runtime_lab  # noqa: F401 - a fixture
 
 INSTALLS = "torch"
@@ -498,7 +499,26 @@ def test_the_note_shows_what_the_frames_hold_and_keeps_none_of_it(kernel):
     assert kernel.value("torch.cuda.memory_allocated()") - before < 2**26  # cuBLAS may have taken its workspace
 
 
+@pytest.mark.parametrize(("called", "name"), [("model", "inputs in forward"), ("model.body", "input in forward")])
+def test_an_argument_is_named_where_it_is_used_and_not_by_a_wrapper(kernel, called, name):
+    note = Note(kernel, f"{called}(batch(700)).sum().backward()")
+    assert f"{name} (700 MiB)" in note.text
+    assert "_call_impl" not in note.text
+
+
+def test_other_cures_stand_next_to_the_fix(kernel):
+    kernel.run(peak_cases.SET_UP)
+    peak_cases.build(kernel, "Transformer()")
+    note = Note(kernel, "%%gpumem\ntrain(model, optimizer, (64, 500, 128))")
+    assert "Fused attention would save" in note.fix
+    last_rows = note.text.partition("another way")[2].partition("Fix: ")[0]
+    assert "before a retry" not in last_rows
+    for cure in ("Gradient accumulation", "Checkpointing"):
+        assert f"{cure} would save about" in last_rows
+
+
 def test_a_recorded_peak_gives_the_lines(kernel):
+    kernel.run("step(1)")  # or cuBLAS's workspace would be charged to the same line
     note = Note(kernel, "%%gpumem\nstep(500)")
     assert re.search(r"lines 1000 MiB from cell In\[\d+\], line \d+, in forward", note.text)
 

@@ -12,6 +12,8 @@ from tests.support.runtime import Machine, runtime_lab  # noqa: F401 - a fixture
 
 pytestmark = [pytest.mark.truth, pytest.mark.timeout(1200)]
 HOOKS = "len(nn.modules.module._global_forward_hooks) + len(nn.modules.module._global_forward_pre_hooks)"
+# cuBLAS keeps them until Lightning clears them. Made in a recorded test, they would carry its lines into the next.
+TAKE_WORKSPACES = "nn.Linear(8, 8).cuda()(torch.ones(8, 8, device='cuda')).sum().backward()"
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,7 @@ def shared(runtime_lab):  # noqa: F811
 @pytest.fixture
 def kernel(shared):
     shared.run("%gpumem --free\n%reset -f")
-    shared.run(f"{SET_UP}\ntorch.backends.cudnn.enabled = False\nafresh()")
+    shared.run(f"{SET_UP}\ntorch.backends.cudnn.enabled = False\n{TAKE_WORKSPACES}\nafresh()")
     return shared
 
 
@@ -86,6 +88,12 @@ def test_each_gpu_has_its_own_peak(kernel):
     result = measure(kernel, "torch.empty(2**20, device='cuda:0'); torch.empty(2**26, device='cuda:1');")
     assert (result["peak"]["device"], result["peak"]["bytes"]) == ("cuda:1", 2**28)
     assert [(peak["device"], peak["roles"]["temporaries"]) for peak in result["other_peaks"]] == [("cuda:0", 2**22)]
+
+
+def test_a_gpu_that_the_cell_leaves_empty_has_an_exact_peak(kernel):
+    kernel.run("torch.empty(2**26, device='cuda:1'); torch.cuda.empty_cache()")
+    usage = on_gpu(measure(kernel, "torch.empty(2**26, device='cuda:0');"), "cuda:1")
+    assert (usage["peak"], usage["peak_is_sampled"]) == (0, False)
 
 
 def test_a_cells_last_value_is_named(kernel):
@@ -198,7 +206,7 @@ trainer = lightning.Trainer(accelerator="cuda", devices=1, max_epochs=1, **quiet
 def savings(finding):
     """By the name of each remedy."""
     text = "\n".join([finding["title"], *finding["evidence"]])
-    found = re.findall(r"(?:\. |\nor )([A-Za-z ]+?)(?: would save|: saves) about ([\d.]+) (MiB|GiB)", text)
+    found = re.findall(r"[.:] ([A-Za-z ]+?) would save about ([\d.]+) (MiB|GiB)", text)
     return {name.lower(): float(number) * (MIB if unit == "MiB" else 1024 * MIB) for name, number, unit in found}
 
 

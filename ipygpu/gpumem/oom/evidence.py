@@ -14,6 +14,7 @@ from ipygpu.gpumem.oom.stack import quoted
 from ipygpu.gpumem.peak import views
 from ipygpu.gpumem.peak.model import Peak
 from ipygpu.gpumem.wording import FREE_COMMAND, first_few, names_with_sizes
+from ipygpu.system.user_code import is_library_wrapper
 
 _SMALL_CARD = 4.5 * GIB
 _ELSEWHERE = ("other-process", "preallocation", "reserve-unused", "out-of-memory")
@@ -31,6 +32,7 @@ def list_evidence(incident: Incident, cause: Cause, peak: Peak | None) -> tuple[
         *_holders(incident),
         *_failing_code(incident),
         *_remarks(incident, cause, peak),
+        *cause.alternatives,
     )
 
 
@@ -65,8 +67,13 @@ def _holders(incident: Incident) -> Iterator[Evidence]:
     least = (incident.failure.in_use or 0) / 200
     if variables := [holder for holder in incident.holders if holder.kind == "variable" and holder.bytes >= least]:
         yield Evidence("variables", names_with_sizes(variables))
+    wrappers = {id(call.frame) for call in incident.calls if is_library_wrapper(call.frame.f_code)}
+    local = [
+        branch
+        for branch in incident.branches
+        if branch.is_variable and branch.name.function and branch.name.frame not in wrappers
+    ]
     # The step's graph is counted under whichever variable leads to it first, which says nothing of that variable.
-    local = [branch for branch in incident.branches if branch.is_variable and branch.name.function]
     local.sort(key=lambda branch: branch.saved - branch.bytes)
     sizes: dict[str, int] = {}
     for branch in local:

@@ -34,6 +34,8 @@ class Cause(NamedTuple):
     gain: int = 0
     """The bytes that curing it would make available."""
     evidence: tuple[Evidence, ...] = ()
+    alternatives: tuple[Evidence, ...] = ()
+    """Other cures, which are shown beside the fix."""
 
 
 @dataclass(frozen=True)

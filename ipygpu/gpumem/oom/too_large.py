@@ -18,8 +18,8 @@ _TITLE = "This work needs more memory than the GPU has."
 
 
 def too_large(incident: Incident, peak: Peak | None) -> Cause:
-    fix, evidence = _advice(incident, peak) if peak else (USE_LESS, ())
-    return Cause("gpu-too-small", _TITLE, fix, evidence=(*evidence, *_near_miss(incident)))
+    fix, others = _advice(incident, peak) if peak else (USE_LESS, ())
+    return Cause("gpu-too-small", _TITLE, fix, alternatives=(*others, *_near_miss(incident)))
 
 
 def _near_miss(incident: Incident) -> Iterator[Evidence]:

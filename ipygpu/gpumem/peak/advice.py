@@ -27,6 +27,10 @@ class _Option(NamedTuple):
     text: str
     """For a framework that has no words of its own."""
 
+    @property
+    def promise(self) -> str:
+        return f"{capitalised(self.name)} would save about {size(self.saving)}."
+
 
 def advise(peak: Peak) -> Finding | None:
     """None unless one role dominates, and something would save a good part of the peak."""
@@ -46,14 +50,11 @@ def advise(peak: Peak) -> Finding | None:
         return None
     best, held = options[0], peak.roles[role]
     verb = "takes" if role == "optimizer state" else "take"
-    title = (
-        f"{capitalised(role)} {verb} {size(held)}, which is {percent(held / peak.bytes)} of the peak. "
-        f"{capitalised(best.name)} would save about {size(best.saving)}."
-    )
+    share = percent(held / peak.bytes)
+    title = f"{capitalised(role)} {verb} {size(held)}, which is {share} of the peak. {best.promise}"
     how = _own_words(peak.framework)
     others = tuple(
-        Evidence(f"or {option.name}", f"saves about {size(option.saving)}. {how.get(option.key, option.text)}")
-        for option in options[1:]
+        Evidence("another way", f"{option.promise} {how.get(option.key, option.text)}") for option in options[1:]
     )
     return Finding(code, "info", title, others, Fix(how.get(best.key, best.text)), peak.framework)
 

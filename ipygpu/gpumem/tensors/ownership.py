@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from types import FrameType
 from typing import Literal, NamedTuple
 
 from ipygpu.gpumem.tensors.naming import Name, name_by_chain
 from ipygpu.gpumem.tensors.references import ReferenceGraph
 from ipygpu.gpumem.tensors.roots import Root
+from ipygpu.system.user_code import is_library_wrapper
 
 Role = Literal["tensors", "weights", "gradients", "optimizer state", "autograd graph"]
 # These refer to a model's weights, and should not be named for them while something else holds them.
@@ -90,12 +92,15 @@ class Ownership:
 
     def _claim_descendants(self, start: int, borrowers: list[int] | None) -> None:
         root, queue = self.claims[start].root, deque([start])
-        while queue:
-            parent = queue.popleft()
+        wrappers: deque[int] = deque()  # these wait, so that an argument goes by its name in the wrapped function
+        while queue or wrappers:
+            parent = (queue or wrappers).popleft()
             for child in sorted(self.children[parent]):
                 if self._claim(child, root, parent):
                     if borrowers is not None and self.role_of(child) in _BORROWERS:
                         borrowers.append(child)
+                    elif type(value := self._graph.objects[child]) is FrameType and is_library_wrapper(value.f_code):
+                        wrappers.append(child)
                     else:
                         queue.append(child)
 

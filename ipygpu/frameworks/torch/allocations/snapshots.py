@@ -35,7 +35,8 @@ def read(snapshot: Any, stacks: Stacks | None = None, *, has_layers: bool = Fals
     """
     if stacks is None:
         stacks = saved.SavedStacks()
-        return [_saved_history(*gpu, stacks) for gpu in _by_gpu(saved.checked(snapshot))]
+        gpus = _by_gpu(saved.checked(snapshot))
+        return [_saved_history(gpu, segments, trace, stacks) for gpu, segments, trace in gpus if segments or trace]
     return [_history(*gpu, stacks, has_layers) for gpu in _by_gpu(snapshot)]
 
 
@@ -43,7 +44,7 @@ def _by_gpu(snapshot: Entry) -> Iterator[tuple[int, Sequence[Entry], Sequence[En
     segments: defaultdict[int, list[Entry]] = defaultdict(list)
     for segment in snapshot["segments"]:
         segments[segment.get("device", 0)].append(segment)
-    traces = {device: trace for device, trace in enumerate(snapshot["device_traces"]) if trace}
+    traces = dict(enumerate(snapshot["device_traces"]))
     for device in sorted({*segments, *traces}):
         yield device, segments[device], traces.get(device, ())
 
