@@ -63,8 +63,12 @@ class History:
 
 
 class Recording:
+    def is_running(self) -> bool:
+        """Whether allocations are being recorded at this moment. Another thread may ask."""
+        return False
+
     def finish(self) -> list[History]:
-        """Stop, and leave the framework as it was. Gives a history for each GPU that was used."""
+        """Stop, and leave the framework as it was. Gives a history for each GPU."""
         raise NotImplementedError
 
     def why_partial(self) -> str | None:

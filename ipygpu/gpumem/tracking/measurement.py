@@ -37,8 +37,11 @@ class Measurement:
         self._shell, self._budget, self._file = shell, budget, file
         self._before = scan_tensors(shell, budget)
         self._recordings: dict[str, Recording] = {}
-        self._sampler = UsageSampler()
+        self._sampler = UsageSampler(self._is_recording)
         self._sampler.begin()
+
+    def _is_recording(self) -> bool:
+        return any(recording.is_running() for recording in list(self._recordings.values()))
 
     def record(self) -> None:
         """Start on the history of each framework that has been imported since the last call."""

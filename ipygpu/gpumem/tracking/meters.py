@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,9 @@ import psutil
 from ipygpu.frameworks.base.memory import HOST
 from ipygpu.gpumem import allocators
 
-SAMPLE_INTERVAL = 0.01
+_INTERVAL = 0.01
+_INTERVAL_BESIDE_HISTORY = 0.1
+"""A history gives the GPU's peak, and each sample takes Python's global lock from the training loop."""
 
 
 class Meter(NamedTuple):
@@ -54,7 +57,8 @@ class UsageSampler:
     One thread serves every run, and sleeps between them: starting one would take longer than a short cell.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_history: Callable[[], bool] = lambda: False) -> None:
+        self._has_history = has_history
         self._before: dict[Meter, _Level] = {}
         self._highest: dict[Meter, int] = {}
         self._running, self._closed = threading.Event(), threading.Event()
@@ -86,7 +90,9 @@ class UsageSampler:
         return tuple(usages)
 
     def _sample(self) -> None:
-        while self._running.wait() and not self._closed.wait(SAMPLE_INTERVAL):
+        while self._running.wait():
+            if self._closed.wait(_INTERVAL_BESIDE_HISTORY if self._has_history() else _INTERVAL):
+                return
             highest = self._highest  # a slow reading must not land in the next run
             for meter, level in _levels().items():
                 highest[meter] = max(highest.get(meter, 0), level.now)

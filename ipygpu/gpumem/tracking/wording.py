@@ -6,11 +6,9 @@ from ipygpu import frameworks
 from ipygpu.display.page import Mark
 from ipygpu.display.words import size
 from ipygpu.frameworks.base.memory import HOST
-from ipygpu.gpumem.tracking.meters import SAMPLE_INTERVAL, Meter, Usage
+from ipygpu.gpumem.tracking.meters import Meter, Usage
 
-SAMPLED_PEAK_NOTE = Mark(
-    "info", f"≥ marks a peak that was only sampled, every {SAMPLE_INTERVAL * 1000:.0f} ms, and may have been higher."
-)
+SAMPLED_PEAK_NOTE = Mark("info", "≥ marks a peak that was only sampled, and may have been higher.")
 
 
 def meter_title(meter: Meter) -> str:

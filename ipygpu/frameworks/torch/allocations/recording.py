@@ -85,6 +85,9 @@ class TorchRecording(Recording):
             finally:
                 self._cuda.memory._record_memory_history(None)
 
+    def is_running(self) -> bool:
+        return self._is_on
+
     def finish(self) -> list[History]:
         with collector.paused():  # it would go over the snapshot's objects again and again
             self._stop()
