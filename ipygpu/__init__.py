@@ -144,15 +144,22 @@ def fix(
     return repair.fix(options, save=save, undo=undo, dry_run=dry_run, name=name, python=python, kernel=kernel)
 
 
-def watch(*, demo: bool = False, widget: bool | None = None, quiet_after: float = DEFAULT_QUIET_AFTER) -> Panel:
+def watch(
+    *,
+    demo: bool = False,
+    widget: bool | None = None,
+    quiet_after: float = DEFAULT_QUIET_AFTER,
+    log: str | os.PathLike[str] | None = None,
+) -> Panel:
     """Start sampling the GPUs and the host, and return the live panel. All panels share one history.
 
     `demo` shows a simulated GPU. `widget` chooses between ipywidgets and live HTML, where the default goes by
-    the front end. Sampling pauses `quiet_after` seconds after the last cell, and resumes with the next.
+    the front end. The panel pauses `quiet_after` seconds after the last cell, and resumes with the next. `log` is
+    a CSV file to which each sample is appended, also while the panel is paused.
     """
     from ipygpu.monitor.panel import Panel
 
-    return Panel(demo=demo, widget=widget, quiet_after=quiet_after)
+    return Panel(demo=demo, widget=widget, quiet_after=quiet_after, log=log)
 
 
 def memory(*, free: bool = False, budget: float = DEFAULT_BUDGET) -> MemoryReport:

@@ -25,6 +25,8 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose, options in (
         ("check", "say why a Python or a kernel can't use the GPU", flags.CHECK),
         ("fix", "save a new kernel that starts repaired", flags.FIX),
+        ("watch", "show who holds each GPU's memory, live", flags.WATCH),
+        ("pick", "print the freest GPUs, as a value for CUDA_VISIBLE_DEVICES", flags.PICK),
         ("memory", "say what filled the GPU in a PyTorch memory snapshot", flags.MEMORY),
         ("profile", "say why the code in a profiler's capture is slow", flags.PROFILE),
     ):
@@ -39,6 +41,12 @@ def _run(options: argparse.Namespace) -> bool:
     if options.command == "check":
         result = flags.check(options, DEFAULT_TIMEOUT, Terminal())
         return result.verdict != "error" and (result.gpu_usable or not options.require_gpu)
+    if options.command == "pick":
+        from ipygpu.picking import command
+
+        return command.run(
+            options.count, min_free=options.min_free, wait=options.wait, timeout=options.timeout, as_json=options.json
+        )
     if options.command == "memory":
         flags.memory(options, Terminal())
         return True

@@ -70,12 +70,29 @@ FIX: Flags = {
     "--dry-run": {**_SWITCH, "help": "show the plan and change nothing"},
     **_COMMON,
 }
+_DEMO = {**_SWITCH, "help": "show a simulated GPU, labelled as simulated"}
+_LOG = {"metavar": "FILE", "help": "append each sample to this CSV file, with a row for each GPU"}
 WATCH: Flags = {
-    "--demo": {**_SWITCH, "help": "show a simulated GPU, labelled as simulated"},
+    "--once": {**_SWITCH, "help": "print one reading, and exit"},
+    "--json": {**_SWITCH, "help": "print each sample as one line of JSON"},
+    "--log": _LOG,
+    "--demo": _DEMO,
+}
+WATCH_MAGIC: Flags = {
+    "path": {"metavar": "FILE", "nargs": "?", "help": "a log to plot, in place of the live panel"},
+    "--log": _LOG,
+    "--demo": _DEMO,
     "--widget": {
         "action": argparse.BooleanOptionalAction,
         "help": "show the panel as a widget, or as plain HTML (default: a widget where Jupyter supports them)",
     },
+}
+PICK: Flags = {
+    "count": {"metavar": "N", "nargs": "?", "type": int, "default": 1, "help": "how many GPUs to pick (default: 1)"},
+    "--min-free": {"type": float, "default": 0, "metavar": "GIB", "help": "the free memory that each GPU must have"},
+    "--wait": {**_SWITCH, "help": "wait until there are enough such GPUs"},
+    "--timeout": {"type": float, "metavar": "SECONDS", "help": "stop waiting after this long (implies --wait)"},
+    "--json": _COMMON["--json"],
 }
 _CAPTURE = "an .xplane.pb, a .json or .json.gz from PyTorch, or a folder (its newest capture is opened)"
 _AFTER = {"metavar": "AFTER", "nargs": "?", "help": "a later capture, to compare with the one at PATH"}

@@ -49,7 +49,7 @@ class GpuMagics(Feature):
             screen.prepare()
             flags.fix(options, self.timeout, screen)
 
-    @takes(flags.WATCH)
+    @takes(flags.WATCH_MAGIC)
     @line_magic
     def gpuwatch(self, line: str) -> None:
         """Show who holds each GPU's memory, live, also while a cell runs.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,9 @@ _FIRST_SAMPLE_SECONDS = 2.0
 class Panel:
     """Live readings of the GPUs and the host. Display it to see them."""
 
-    def __init__(self, *, demo: bool, widget: bool | None, quiet_after: float) -> None:
+    def __init__(
+        self, *, demo: bool, widget: bool | None, quiet_after: float, log: str | os.PathLike[str] | None = None
+    ) -> None:
         if not quiet_after >= 0:
             raise IpygpuError("quiet_after must be a number of seconds, zero or more.")
         self._mode = frontend.best_mode(session.current().shell)

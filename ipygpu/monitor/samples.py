@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, get_args
 
+from ipygpu.nvidia.availability import is_free
 from ipygpu.nvidia.nvml import Client, Gpu
 from ipygpu.system.processes import Identity, display_name, is_system
 
@@ -45,6 +46,8 @@ class Owner:
     kernel_id: str | None = None
     state: str | None = None
     since: float | None = None
+    cell: int | None = None
+    """The number of the cell that it is running."""
 
 
 def to_dict(sample: Sample, owners: Mapping[int, Owner]) -> dict[str, Any]:
@@ -78,8 +81,13 @@ def _device(gpu: Gpu, identities: Mapping[int, Identity | None], owners: Mapping
         name = "host and unattributed" if gpu.memory_is_shared else "unattributed"
         holders["unattributed"] = _holder("unattributed", Owner(name)) | {"memory_used": rest}
     ranked = sorted(holders.values(), key=_rank)
-    readings = {name: value for name, value in vars(gpu).items() if name != "clients"}
-    return readings | {"throttled_by": list(gpu.throttled_by), "processes": processes, "holders": ranked}
+    readings = {name: value for name, value in vars(gpu).items() if name not in ("clients", "compute_mode")}
+    return readings | {
+        "throttled_by": list(gpu.throttled_by),
+        "is_free": is_free(gpu, identities),
+        "processes": processes,
+        "holders": ranked,
+    }
 
 
 def _owner_of(identity: Identity | None, owners: Mapping[int, Owner]) -> Owner | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 _NOT_SUPPORTED = 3
 _NO_PERMISSION = 4
@@ -14,7 +14,6 @@ _NO_LIBRARY = 12
 _NO_FUNCTION = 13
 _GPU_IS_LOST = 15
 _VERSION_MISMATCH = 18
-_UNKNOWN = 999
 _MEMORY_V2 = 0x02000028
 _MEANINGS = {
     _NO_PERMISSION: "You do not have permission to use the GPU.",
@@ -25,6 +24,11 @@ _MEANINGS = {
 }
 # Idling and user-set clocks are in the same bit mask, and are not throttling.
 _THROTTLES = {0x04: "power limit", 0x20: "heat", 0x40: "heat", 0x80: "power supply", 0x08: "hardware"}
+# With these, a healthy GPU declines one question. Any other error is the GPU's or the driver's.
+_REFUSALS = (_NOT_SUPPORTED, _NO_PERMISSION, _NO_FUNCTION)
+
+ComputeMode = Literal["shared", "exclusive", "prohibited"]
+_COMPUTE_MODES: dict[int, ComputeMode] = {1: "exclusive", 2: "prohibited", 3: "exclusive"}
 
 
 class UnavailableError(Exception):
@@ -62,6 +66,8 @@ class Gpu:
     power: float | None = None
     power_limit: float | None = None
     throttled_by: tuple[str, ...] = ()
+    compute_mode: ComputeMode = "shared"
+    """An exclusive GPU takes one process at a time, and a prohibited one takes none."""
     error: str | None = None
     clients: tuple[Client, ...] = ()
 
@@ -133,7 +139,8 @@ class Nvml:
         instances = list(self._instances(index, handle))
         yield from (replace(instance, **shared) for instance in instances)
         if not instances:
-            yield replace(card, utilization=rates.gpu if rates else None, **shared)
+            mode = _COMPUTE_MODES.get(self._ask("nvmlDeviceGetComputeMode", handle), "shared")
+            yield replace(card, utilization=rates.gpu if rates else None, compute_mode=mode, **shared)
 
     def _instances(self, index: int, handle: object) -> Iterator[Gpu]:
         is_split, _pending = self._ask("nvmlDeviceGetMigMode", handle) or (False, False)
@@ -153,7 +160,7 @@ class Nvml:
         memory, code = self._try("nvmlDeviceGetMemoryInfo", handle, _MEMORY_V2)
         if code:
             memory, code = self._try("nvmlDeviceGetMemoryInfo", handle)
-        if code in (_GPU_IS_LOST, _UNKNOWN):
+        if code and code not in _REFUSALS:
             return self._failed(index, code)
         uuid = _text(self._ask("nvmlDeviceGetUUID", handle)) or f"index-{index}"
         name = _text(self._ask("nvmlDeviceGetName", handle)) or "NVIDIA GPU"

@@ -1,0 +1,1 @@
+"""`%gpupick`: choosing the freest GPUs of a shared machine."""
