@@ -6,12 +6,13 @@ import asyncio
 import json
 import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ipygpu.monitor import samples
 from ipygpu.monitor.kernels import Kernels
 from ipygpu.monitor.sampler import Sampler
 from ipygpu.monitor.samples import Sample
+from ipygpu.system import kernel_processes
 
 _KEEP_SAMPLING_SECONDS = 70.0  # longer than the slowest setting of the sidebar
 _FIRST_SAMPLE_SECONDS = 1.0
@@ -50,6 +51,17 @@ class Service:
         age = max(0, time.time() - sample.time)
         # Joined as text, so that the sample is not encoded again for each client.
         return f'{{"age": {age:.3f}, "fresh": {json.dumps(is_fresh)}, {self._sample_json.removeprefix("{")}'
+
+    def survivors(self, kernel_pid: int) -> list[dict[str, Any]]:
+        """The kernel's processes in the latest sample that would keep their memory if it were shut down."""
+        sample = self.sampler.latest()
+        own = {pid: who for pid, who in sample.identities.items() if who and kernel_pid in who.lineage}
+        found = []
+        for pid in sorted(kernel_processes.survivors(kernel_pid, own)):
+            sizes = [client.memory_used for gpu in sample.gpus for client in gpu.clients if client.pid == pid]
+            memory_used = None if None in sizes else sum(filter(None, sizes))
+            found.append({"pid": pid, "name": own[pid].name, "memory_used": memory_used})
+        return found
 
     def history(self, seconds: int) -> str:
         now, step = time.time(), math.ceil(seconds / _CHART_POINTS)

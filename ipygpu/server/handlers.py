@@ -11,6 +11,7 @@ from tornado import web
 
 from ipygpu.errors import IpygpuError
 from ipygpu.monitor.history import DAY
+from ipygpu.monitor.samples import SCHEMA
 from ipygpu.monitor.service import Service
 from ipygpu.system.tasks import spawn
 
@@ -20,6 +21,11 @@ class _Handler(APIHandler):
 
     def initialize(self, service: Service) -> None:
         self.service = service
+
+    def pid_of(self, kernel_id: str) -> int | None:
+        if kernel_id not in self.kernel_manager:
+            raise web.HTTPError(404, "There is no such kernel. It may have been shut down.")
+        return self.service.kernels.pid_of(kernel_id)
 
 
 class _Polled(_Handler):
@@ -43,15 +49,31 @@ class History(_Polled):
         self.finish(self.service.history(int(seconds)))
 
 
+class KernelList(_Polled):
+    @web.authenticated
+    @authorized(action="read")
+    async def get(self) -> None:
+        owners = await self.service.kernels.owners()
+        kernels = [{"pid": pid, **vars(owner)} for pid, owner in owners.items()]
+        self.finish(json.dumps({"schema": SCHEMA, "kernels": kernels}))
+
+
+class Survivors(_Handler):
+    @web.authenticated
+    @authorized(action="read")
+    async def get(self, kernel_id: str) -> None:
+        pid = self.pid_of(kernel_id)
+        processes = await asyncio.wrap_future(spawn(lambda: self.service.survivors(pid))) if pid else []
+        self.finish(json.dumps({"schema": SCHEMA, "processes": processes}))
+
+
 class KernelAction(_Handler):
     @web.authenticated
     @authorized(action="execute")
     async def post(self, kernel_id: str, action: str) -> None:
         from ipygpu.doctor import server_kernels
 
-        if kernel_id not in self.kernel_manager:
-            raise web.HTTPError(404, "There is no such kernel. It may have been shut down.")
-        pid = self.service.kernels.pid_of(kernel_id)
+        pid = self.pid_of(kernel_id)
         work = server_kernels.check if action == "check" else server_kernels.save
         try:
             self.finish(json.dumps(await asyncio.wrap_future(spawn(lambda: work(pid)))))
@@ -63,5 +85,7 @@ class KernelAction(_Handler):
 ROUTES: dict[str, type[APIHandler]] = {
     "sample": Sample,
     "history": History,
+    "kernels": KernelList,
+    r"kernels/([\w-]+)/survivors": Survivors,
     r"kernels/([\w-]+)/(check|save)": KernelAction,
 }
