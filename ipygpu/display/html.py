@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 
 import jinja2
 
 from ipygpu.display.page import SYMBOLS, Page, evidence_rows, for_display
+
+# A backtick inside a name, or the loader's `GLIBC_2.38', is no such span.
+_CODE_SPAN = re.compile(r"(?<![^\s(])`([^`\s](?:[^`]*[^`\s])?)`(?![^\s.,:;)'])")
+
+
+def _with_code(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a sentence, each with whether backticks marked it as code."""
+    return [(piece, index % 2 == 1) for index, piece in enumerate(_CODE_SPAN.split(text))]
 
 
 @functools.cache
@@ -19,6 +28,7 @@ def template(name: str = "page") -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
+    environment.filters["pieces"] = _with_code
     return environment.get_template(f"{name}.html.jinja")
 
 

@@ -71,10 +71,8 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
         is_proven = all(trial and is_proof(trial) for trial in trials)
         does = "ran on" if is_proven else f"{'is' if len(ready) == 1 else 'are'} ready for"
         warnings = sum(finding.severity == "warning" for finding in judgement.findings)
-        return Mark(
-            verdict,
-            f"{listing(ready)} {does} {gpu}" + (f", with {count(warnings, 'warning')}." if warnings else "."),
-        )
+        ending = f", with {count(warnings, 'warning')}." if warnings else "."
+        return _as_far_as_seen(facts, Mark(verdict, f"{listing(ready)} {does} {gpu}{ending}"))
     if facts.asked and not states:  # the search for them gave no answer
         return Mark("unknown", f"It is not known whether {listing(facts.asked)} can use {gpu}.")
     if facts.gpus and not states and judgement.libraries:
@@ -82,11 +80,20 @@ def headline(facts: Facts, judgement: Judgement) -> Mark:
             build_title(facts.libraries[name].build) for name, state in judgement.libraries.items() if state == "ready"
         ]
         ending = f"and {listing(able)} can use it" if able else "but no library here is known to be able to use it"
-        return Mark(verdict, f"CUDA sees {gpu}, {ending}.")
+        return _as_far_as_seen(facts, Mark(verdict, f"CUDA sees {gpu}, {ending}."))
     if facts.gpus and not states:
         return Mark(verdict, f"CUDA sees {gpu}, but {target_name(facts)} has no framework to use it.")
     who = listing(unknown or blocked) or target_name(facts)
     return Mark("unknown" if verdict == "ok" else verdict, f"It is not known whether {who} can use {gpu}.")
+
+
+def _as_far_as_seen(facts: Facts, good_news: Mark) -> Mark:
+    """Only Windows shows another process's variables as they are now, and one line of code can hide every GPU."""
+    if facts.target.kind != "pid" or facts.host.system == "Windows":
+        return good_news
+    who, how = ("a cell", "%gpucheck in a cell") if facts.target.is_kernel else ("its code", "ipygpu.check() in it")
+    text = f"Unless {who} has changed os.environ, {good_news.text} That can't be seen from here, so run {how}."
+    return Mark("unknown" if good_news.status == "ok" else good_news.status, text)
 
 
 def subject_line(facts: Facts) -> str:

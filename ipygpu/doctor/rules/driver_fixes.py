@@ -7,7 +7,7 @@ from ipygpu.doctor.rules.platforms import DOCKER_DESKTOP_NEEDS_WSL, has_linux_dr
 from ipygpu.facts import Facts
 from ipygpu.findings import Fix
 
-NEEDS_ROOT = "This needs root: if you don't have it, send this report (--markdown) to your administrator."
+NEEDS_ROOT = "This needs root: if you don't have it, send this report to your administrator."
 _UPDATE_IN_WINDOWS = "Install the latest NVIDIA driver in Windows"
 _WSL_NEEDS_WDDM = "That won't help a GPU that nvidia-smi in Windows shows in TCC mode, which WSL can't use."
 
