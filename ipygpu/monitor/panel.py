@@ -28,7 +28,10 @@ class Panel:
         self._mode = frontend.best_mode(session.current().shell)
         if widget is not None and self._mode != "text":
             self._mode = "widget" if widget else "html"
-        self._watcher = watcher.start(demo=demo, quiet_after=quiet_after)
+        self._watcher = watcher.start(demo=demo, quiet_after=quiet_after, log=log)
+        if log is not None and self._watcher.log_path:
+            self._fresh_sample()  # so that even a script that dies on its next line leaves a reading
+            self._watcher.flush_log()
 
     def to_dict(self) -> dict[str, Any]:
         """The latest sample, with `history` and the `cells` that ran during it."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ipygpu.monitor.history import History
 from ipygpu.monitor.host import HostMeter
-from ipygpu.monitor.samples import Sample
+from ipygpu.monitor.samples import HostReading, Sample
 from ipygpu.monitor.sources import Machine, Simulation, Source
 from ipygpu.nvidia.readings import STALL_SECONDS, nvml_thread
 
@@ -76,9 +76,12 @@ class Sampler:
         seconds = self._stalled_seconds()
         if seconds is None:
             return self._latest
-        self._meter_while_stalled = self._meter_while_stalled or HostMeter()
         reason = f"The NVIDIA driver has not answered for {seconds:.0f} s."
-        return replace(self._latest, status="stalled", reason=reason, host=self._meter_while_stalled.read())
+        return replace(self._latest, status="stalled", reason=reason, host=self._host_now())
+
+    def _host_now(self) -> HostReading:
+        self._meter_while_stalled = self._meter_while_stalled or HostMeter()
+        return self._meter_while_stalled.read()
 
     def _stalled_seconds(self) -> float | None:
         seconds = self._nvml.busy_seconds()
@@ -116,6 +119,8 @@ class Sampler:
             if self._source is None:
                 self._source = Simulation() if self.demo else Machine(is_cancelled=lambda: self._is_stopped)
             sample = self._source.read(may_wake=may_wake)
+            if time.monotonic() - began > STALL_SECONDS:  # the host was read before the wait
+                sample = replace(sample, host=self._host_now())
         except CancelledError:
             return
         except Exception as error:  # noqa: BLE001 - shown to the user, and tried again
