@@ -3,7 +3,7 @@
     python3 dev.py bench monitor [--seconds N]
 
 Latency is that of an unrelated request, with 10 clients that each follow memory and utilisation once a second,
-as a ratio to the same server before they came. It takes under three minutes, and exits 1 if a target is missed.
+as a ratio to the same server before they came. It takes about four minutes, and exits 1 if a target is missed.
 """
 
 import argparse
@@ -40,6 +40,7 @@ ROOT = Path(__file__).parents[1]
 CLIENTS, ROUNDS, CHANGES = 10, 3, 12
 GPUS = "count=8;used_mib=9000;util=80"
 SLOW_MS = 2
+CROWD = 500
 HOLD = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
 
 
@@ -131,6 +132,16 @@ def busy_gpus(lab):
     return {"STANDIN": f"{GPUS};procs={','.join(f'{holder.pid}:2000' for holder in holders)}", "STANDIN_FILE": None}
 
 
+def crowded_gpus(lab):
+    """CROWD real processes, each with the driver loaded, spread over the GPUs."""
+    preload = {"LD_PRELOAD": lab.driver / "libcuda.so.1"}
+    script = f"for _ in $(seq {CROWD}); do cat <&3 >/dev/null & echo $!; done 3<&0"
+    starter = lab.start("sh", "-c", script, **preload)  # they end when its input is closed
+    pids = [int(starter.stdout.readline()) for _ in range(CROWD)]
+    lists = (f"gpu{gpu}.procs={','.join(f'{pid}:100' for pid in pids[gpu::8])}" for gpu in range(8))
+    return {"STANDIN": ";".join((GPUS, *lists)), "STANDIN_FILE": None}
+
+
 def sampling_cost(lab, gpus, seconds):
     server = Server(lab, **gpus)
     process = psutil.Process(server.process.pid)
@@ -147,10 +158,16 @@ def sampling_cost(lab, gpus, seconds):
     with watched_by(ipygpu_client, server, 1):
         serving = percent()
     sampling = percent()  # it goes on for over a minute after the last request
-    assert server.sample()["age"] < 2
+    sample = server.sample()
     server.stop()
-    print(f"the whole server, of a core: {sampling:.2f}% sampling, {serving:.2f}% when it also serves a sidebar")
-    return sampling
+    holders = [holder for device in sample["devices"] for holder in device["holders"] if holder["pids"]]
+    assert sample["age"] < 2
+    assert not [holder for holder in holders if holder["name"].startswith("process ")], "some were not identified"
+    print(
+        f"the whole server with {len({holder['name'] for holder in holders})} GPU processes, of a core: "
+        f"{sampling:.2f}% sampling, {serving:.2f}% when it also serves a sidebar"
+    )
+    return sampling, serving
 
 
 def change_to_screen(lab, scenario):
@@ -225,7 +242,8 @@ def main():
             latency_ratios(lab, scenario, "nvdashboard", nvdashboard_client, nvdashboard.python, seconds)
             targets = {
                 "median latency within 1.2 times idle": max(ratios) <= 1.2,
-                "sampling under 1% of a core": sampling_cost(lab, gpus, 4 * seconds) < 1,
+                "sampling under 1% of a core": sampling_cost(lab, gpus, 4 * seconds)[0] < 1,
+                f"under 3% with {CROWD} processes": max(sampling_cost(lab, crowded_gpus(lab), 8 * seconds)) < 3,
                 "on screen within 2 s": change_to_screen(lab, scenario) <= 2,
                 "memory flat, to 1%": growth_over_a_day(lab, gpus) < 1.01,
                 "bundle under 70 kB": bundle_size("ipygpu", ROOT / "labextension/built") < 70,

@@ -13,6 +13,7 @@ from ipygpu.system.processes import Identity, display_name, is_system
 SCHEMA = 1
 Status = Literal["ok", "starting", "no-gpu", "error", "asleep", "stalled"]
 HolderKind = Literal["notebook", "process", "desktop", "unattributed"]
+_KINDS = get_args(HolderKind)
 _LEAST_UNATTRIBUTED = 2**20
 
 
@@ -50,6 +51,9 @@ class Owner:
     """The number of the cell that it is running."""
 
 
+_NO_OWNER = vars(Owner(""))
+
+
 def to_dict(sample: Sample, owners: Mapping[int, Owner]) -> dict[str, Any]:
     """`owners` maps each kernel's PID to that kernel."""
     return {
@@ -79,7 +83,7 @@ def _device(gpu: Gpu, identities: Mapping[int, Identity | None], owners: Mapping
     rest = (gpu.memory_used or 0) - sum(holder["memory_used"] or 0 for holder in holders.values())
     if rest >= _LEAST_UNATTRIBUTED:
         name = "host and unattributed" if gpu.memory_is_shared else "unattributed"
-        holders["unattributed"] = _holder("unattributed", Owner(name)) | {"memory_used": rest}
+        holders["unattributed"] = _holder("unattributed", name) | {"memory_used": rest}
     ranked = sorted(holders.values(), key=_rank)
     readings = {name: value for name, value in vars(gpu).items() if name not in ("clients", "compute_mode")}
     return readings | {
@@ -91,25 +95,27 @@ def _device(gpu: Gpu, identities: Mapping[int, Identity | None], owners: Mapping
 
 
 def _owner_of(identity: Identity | None, owners: Mapping[int, Owner]) -> Owner | None:
-    lineage = identity.lineage if identity else ()
-    return next((owners[pid] for pid in lineage if pid in owners), None)
+    for pid in identity.lineage if identity else ():
+        if pid in owners:
+            return owners[pid]
+    return None
 
 
 def _holder_of(client: Client, identity: Identity | None, owner: Owner | None) -> tuple[object, dict[str, Any]]:
     """A key that is equal for processes that count together, and their holder with no memory yet."""
     if owner:
-        return owner, _holder("notebook", owner)
+        return owner, _holder("notebook", owner.name) | vars(owner)
     if client.graphics_only or is_system(identity):
-        return "desktop", _holder("desktop", Owner("desktop"))
+        return "desktop", _holder("desktop", "desktop")
     if identity and client.pid < 0:  # a simulated process has no real PID to show
-        return client.pid, _holder("process", Owner(identity.name))
-    return client.pid, _holder("process", Owner(display_name(client.pid, identity)))
+        return client.pid, _holder("process", identity.name)
+    return client.pid, _holder("process", display_name(client.pid, identity))
 
 
-def _holder(kind: HolderKind, owner: Owner) -> dict[str, Any]:
-    return {"kind": kind, **vars(owner), "memory_used": None, "pids": []}
+def _holder(kind: HolderKind, name: str) -> dict[str, Any]:
+    return {"kind": kind, **_NO_OWNER, "name": name, "memory_used": None, "pids": []}
 
 
 def _rank(holder: dict[str, Any]) -> tuple[int, int]:
     """By kind, and then the largest first."""
-    return get_args(HolderKind).index(holder["kind"]), -(holder["memory_used"] or 0)
+    return _KINDS.index(holder["kind"]), -(holder["memory_used"] or 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 _NOT_SUPPORTED = 3
 _NO_PERMISSION = 4
@@ -41,8 +41,7 @@ def _meaning(code: int | None) -> str:
     return _MEANINGS.get(code or 0, f"The NVIDIA driver does not answer (NVML error {code}).")
 
 
-@dataclass(frozen=True)
-class Client:
+class Client(NamedTuple):
     pid: int
     memory_used: int | None
     graphics_only: bool
@@ -175,11 +174,12 @@ class Nvml:
         for kind in ("Graphics", "MPSCompute", "Compute"):  # the lists overlap, and the last one wins
             # Version 2 first: drivers before 510 lack version 3, and 535.43 to 535.86 garble its entries.
             function = f"nvmlDeviceGet{kind}RunningProcesses"
+            is_graphics = kind == "Graphics"
             for entry in self._first((f"{function}_v2", function), handle) or ():
-                is_graphics = kind == "Graphics"
-                earlier = clients.get(entry.pid, Client(entry.pid, None, is_graphics, draws=is_graphics))
-                used = earlier.memory_used if entry.usedGpuMemory is None else entry.usedGpuMemory
-                clients[entry.pid] = replace(earlier, memory_used=used, graphics_only=is_graphics)
+                used, draws = entry.usedGpuMemory, is_graphics
+                if earlier := clients.get(entry.pid):
+                    used, draws = earlier.memory_used if used is None else used, earlier.draws
+                clients[entry.pid] = Client(entry.pid, used, is_graphics, draws)
         return tuple(clients.values())
 
 

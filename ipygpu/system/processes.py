@@ -17,7 +17,7 @@ from ipygpu.system.files import read_text
 
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 _DRIVER = re.compile(r"/lib(cuda\.so|nvidia-(gl|egl|gpucomp)|(GLX|EGL)_nvidia)|/nvidia_drv\.so")
-_RETRY_SECONDS = 5
+_RETRY_SECONDS, _RETRIES_AT_ONCE = 5, 5
 _PYTHON = re.compile(r"i?python|jupyter|pt_|torchrun", re.IGNORECASE)  # PyTorch renames its processes to pt_...
 # Linux cuts a name to 15 characters.
 _SYSTEM = re.compile(
@@ -66,6 +66,7 @@ class _Known(NamedTuple):
     started_at: float
     identified_at: float
     identity: Identity | None
+    folder: tuple[int, int] | None
 
 
 class Identities:
@@ -75,21 +76,37 @@ class Identities:
         self._known: dict[int, _Known] = {}
 
     def of(self, pids: Iterable[int]) -> dict[int, Identity | None]:
+        self._forget_some_strangers()
         known = {}
         for pid in set(pids):
             with suppress(psutil.Error, OSError, ValueError):  # it may exit at any point
-                known[pid] = self._look_up(psutil.Process(pid))
+                known[pid] = self._look_up(pid)
         self._known = known
         return {pid: process.identity for pid, process in known.items()}
 
-    def _look_up(self, process: psutil.Process) -> _Known:
-        now = time.monotonic()
-        known = self._known.get(process.pid)
+    def _forget_some_strangers(self) -> None:
+        """A process that could not be identified is tried again, but only a few are at a time."""
+        strangers = sorted((known.identified_at, pid) for pid, known in self._known.items() if known.identity is None)
+        for identified_at, pid in strangers[:_RETRIES_AT_ONCE]:
+            if time.monotonic() - identified_at > _RETRY_SECONDS:
+                del self._known[pid]
+
+    def _look_up(self, pid: int) -> _Known:
+        known, folder = self._known.get(pid), _folder_of(pid)
+        if known and folder and known.folder == folder:
+            return known
+        process = psutil.Process(pid)
         if known and known.started_at == process.create_time():  # or the PID has been reused
-            is_retry_due = known.identity is None and now - known.identified_at > _RETRY_SECONDS
-            if not is_retry_due:
-                return known
-        return _Known(process.create_time(), now, _identify(process))
+            return known._replace(folder=folder)
+        return _Known(process.create_time(), time.monotonic(), _identify(process), folder)
+
+
+def _folder_of(pid: int) -> tuple[int, int] | None:
+    """What marks its folder in /proc. A later process with this PID gets another, and this is cheap to ask."""
+    if sys.platform != "linux":
+        return None
+    folder = os.stat(f"/proc/{pid}")
+    return folder.st_ino, folder.st_ctime_ns
 
 
 def _identify(process: psutil.Process) -> Identity | None:

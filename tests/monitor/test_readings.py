@@ -207,3 +207,26 @@ def test_history_is_bounded_and_keeps_peaks():
     assert len(whole["times"]) <= HOUR + DAY // 60
     assert max(whole["devices"]["a"]["memory_used"]) == 900
     assert pooled["devices"]["a"]["memory_used"] == [1] * 8 + [500, 1]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "is_free"),
+    [
+        ("", True),
+        ("used_mib=400;util=3", True),
+        ("used_mib=3000;graphics=4194001:2900", True),
+        ("used_mib=300;procs=4194001:300", False),
+        ("procs=4194001:na", False),
+        ("used_mib=3000", False),
+        ("util=60", False),
+        ("compute_mode=2", False),
+        ("error=15", False),
+    ],
+)
+def test_a_gpu_is_free_if_nothing_but_a_desktop_uses_it(read, scenario, is_free):
+    assert read(scenario)["devices"][0]["is_free"] is is_free
+
+
+def test_a_driver_mismatch_that_begins_while_nvml_is_open_gives_its_reason(read):
+    (device,) = read("error=18")["devices"]
+    assert "needs a reboot" in device["error"]
