@@ -62,7 +62,7 @@ class Gatherer:
     progress: Callable[[Report], None] | None = None
 
     def facts(self, subject: Subject, *, run: bool = False) -> Facts:
-        subject = launched(subject, self.options, self.children)
+        subject = launched(kernelspecs.with_wrapper(subject), self.options, self.children)
         facts = gather(subject, self.options, self.children, self._show_progress if self.progress else None)
         # One at a time, so that the footprint on the GPU stays small.
         for trials in (_framework_trials, _library_trials) if run else ():

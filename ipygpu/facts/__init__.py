@@ -29,6 +29,8 @@ class Target:
     assumed: tuple[str, ...] = ()
     """What could not be seen and was taken for granted."""
     started_at: float | None = None
+    wrapper: str | None = None
+    """For a running kernel, the program other than Python that its kernelspec starts."""
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def test_the_summary_the_timeline_and_tensorboard(lab, ui, cpu_env, theme, proxy
     ui.run_notebook([SET_UP, "%%gpuprofile\nmodel.fit(dataset, verbose=0);", board])
 
     cell = ui.page.locator(".jp-Cell").nth(1)
-    expect(cell).to_contain_text(re.compile(r"\d\d% of each step waits for input, mostly for `\S+`, line 5"))
+    expect(cell).to_contain_text(re.compile(r"\d\d% of each step waits for input, mostly for \S+, line 5"))
     expect(cell.locator(".js-plotly-plot .legend")).to_contain_text("waits for input")
     frame = ui.page.locator('iframe[title="TensorBoard"]')
     assert frame.get_attribute("src").startswith("/user/a/proxy/") == proxy
@@ -101,7 +101,7 @@ def test_the_lines_and_the_comparison(lab, ui, env, theme):
     ui.page.set_viewport_size({"width": 1000, "height": 2600})
     ui.run_notebook([SLOW_LINE, LOOP, "%gpuprofile before", "%gpuprofile before after"])
     plain, on_gpu, comparison = (ui.page.locator(".jp-Cell").nth(index) for index in (1, 2, 3))
-    expect(plain).to_contain_text(re.compile(r"% of each step is in `clean`, line 6"))
+    expect(plain).to_contain_text(re.compile(r"% of each step is in clean, line 6"))
     expect(plain.locator(".ipygpu tr", has_text="time.sleep(PAUSE)  # <b>stands for</b> $slow$").last).to_contain_text(
         "%)"
     )

@@ -56,6 +56,20 @@ def test_values_add_no_markup(render):
     assert awkward.text.count(AWKWARD) == plain.text.count("PLAIN") == 18
 
 
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        ("Run `a <b>` (`c`), then `d`.", "Run a <b> (c), then d."),
+        ("version `A_1' not found, nor `B_2' either", None),
+        ("/data/`odd`/lib", None),
+    ],
+)
+def test_html_draws_marked_code_as_code_and_leaves_other_backticks(words, shown):
+    parsed = Parsed(html.render(Page(Mark("error", words))))
+    assert parsed.text.strip() == f"✗{shown or words}"
+    assert parsed.tags.count("code") == (3 if shown else 0)
+
+
 @pytest.mark.parametrize("render", [html.render, markdown.render, text.render])
 def test_control_characters_and_undecodable_bytes_are_shown_as_escapes(render):
     shown = render(page_of("a\x1b[2Jb\udcffc"))

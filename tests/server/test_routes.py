@@ -48,6 +48,7 @@ def test_nothing_is_sampled_until_asked_and_polling_is_not_activity(lab):
     assert {"schema", "time", "status", "simulated", "devices"} <= set(sample)
     assert {"uuid", "name", "memory_used", "memory_total", "processes"} <= set(sample["devices"][0])
     assert until(lambda: len(server.request("ipygpu/api/history?seconds=60")[1]["times"]) > 2)
+    assert server.request("ipygpu/api/kernels") == (200, {"schema": 1, "kernels": []})
     assert server.request("api/status")[1]["last_activity"] == before
 
 
@@ -60,6 +61,8 @@ def test_routes_need_a_token_and_the_authorizers_permission(lab, allowed, read, 
     routes = [
         ("sample", "GET", read),
         ("history", "GET", read),
+        ("kernels", "GET", read),
+        ("kernels/a-1/survivors", "GET", 404 if read == 200 else read),
         ("kernels/a-1/check", "POST", execute),
         ("kernels/a-1/save", "POST", execute),
     ]

@@ -7,7 +7,8 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from string import Template
 from typing import Any
 
@@ -42,6 +43,11 @@ class Spec:
         if self.launch and self.launch.activate:
             return self.argv[3:] if self.argv[1:2] == ("-I",) else self.argv[2:]  # launch.py, or launch.sh
         return self.argv[1 + len(self.assignments) :] if os.path.basename(self.argv[0]) == "env" else self.argv
+
+    @property
+    def wrapper(self) -> str | None:
+        """The program that it starts, if that is not Python."""
+        return None if self.command and is_python(self.command[0]) else os.path.basename(self.argv[0])
 
     @property
     def assignments(self) -> list[tuple[str, str]]:
@@ -103,6 +109,15 @@ def read(name: str, folder: str) -> Spec:
     # On Windows, `Path` and `PATH` are one variable.
     env = {key.upper() if sys.platform == "win32" else key: value for key, value in spec.env.items()}
     return Spec(name, folder, tuple(spec.argv), env, document)
+
+
+def with_wrapper(subject: Subject) -> Subject:
+    """Notes the wrapper of a running kernel, so that no fix offers to save a copy of that kernel."""
+    target = subject.target
+    if target.kernel_name and target.kind in ("this", "pid"):
+        with suppress(IpygpuError):  # VS Code and nb_conda_kernels make their kernelspecs up
+            return replace(subject, target=replace(target, wrapper=find(target.kernel_name).wrapper))
+    return subject
 
 
 def subject_for(spec: Spec) -> Subject:

@@ -17,7 +17,6 @@ from ipygpu.doctor.report import Report
 from ipygpu.errors import IpygpuError
 from ipygpu.frameworks.base.install import pip_install
 from ipygpu.nvidia.libraries import title_of
-from ipygpu.system.pythons import is_python
 
 _AS_RESTARTED = "This describes the kernel as it would be after a restart."
 
@@ -85,9 +84,9 @@ def _source(subject: Subject) -> Spec | None:
     if name not in kernelspecs.registered():  # VS Code and nb_conda_kernels make theirs up
         return None
     spec = kernelspecs.find(name)
-    if not (spec.command and is_python(spec.command[0])):
+    if spec.wrapper:
         raise IpygpuError(
-            f"Nothing was saved: the kernel {name!r} starts through {os.path.basename(spec.argv[0])}, "
+            f"Nothing was saved: the kernel {name!r} starts through {spec.wrapper}, "
             "which ipygpu can't change safely. Run %gpufix in the notebook's first cell instead."
         )
     return spec

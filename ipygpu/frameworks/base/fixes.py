@@ -40,6 +40,8 @@ def shell_command(facts: Facts, *words: str) -> str:
 
 def offer(facts: Facts, fix: AutomaticFix) -> AutomaticFix:
     target = facts.target
+    if target.wrapper and not facts.on("colab", "kaggle"):
+        return _for_a_wrapped_kernel(facts, fix)
     if target.kind == "this" and target.is_kernel:
         return replace(fix, text=_in_this_kernel(facts, fix))
     which = ("--kernel", target.kernel_name) if target.kernel_name else ("--python", facts.interpreter.executable)
@@ -55,10 +57,24 @@ def _in_this_kernel(facts: Facts, fix: AutomaticFix) -> str:
     if fix.too_late is None:
         purpose = "for a first cell that repeats it" if facts.on("colab", "kaggle") else "to keep the repair"
         return f"Run %gpufix (no restart needed), or %gpufix --save {purpose}."
-    if fix.python or not (fix.libraries or fix.programs or "XLA_FLAGS" in fix.variables):
+    if not _works_in_a_first_cell(fix):
         return "Run %gpufix --save, then switch to the kernel that it writes."
     choices = "Restart the kernel and run %gpufix first, or run %gpufix --save and switch to the new kernel."
     return f"{fix.too_late} {choices}"
+
+
+def _works_in_a_first_cell(fix: AutomaticFix) -> bool:
+    return not fix.python and bool(fix.libraries or fix.programs or "XLA_FLAGS" in fix.variables)
+
+
+def _for_a_wrapped_kernel(facts: Facts, fix: AutomaticFix) -> AutomaticFix:
+    why = f"This kernel starts through {facts.target.wrapper}, so ipygpu can't save a repaired copy of it."
+    if facts.target.kind == "this" and fix.too_late is None:
+        return replace(fix, text=f"Run %gpufix (no restart needed), and keep it in the notebook's first cell. {why}")
+    if _works_in_a_first_cell(fix):
+        return replace(fix, text=f"Restart the kernel, and run %load_ext ipygpu and %gpufix in its first cell. {why}")
+    save = shell_command(facts, "ipygpu", "fix", "--python", fix.python or facts.interpreter.executable)
+    return replace(fix, text=f"{why} This saves a new kernel that starts without it:", commands=(save,))
 
 
 def _in_a_shell(facts: Facts, fix: AutomaticFix) -> tuple[str, ...]:
