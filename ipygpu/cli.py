@@ -10,27 +10,35 @@ import sys
 from collections.abc import Sequence
 
 from ipygpu import __version__, flags
-from ipygpu.display.screen import Terminal
 from ipygpu.display.symbols import PLAIN_SYMBOLS
 from ipygpu.doctor import DEFAULT_TIMEOUT
 from ipygpu.errors import IpygpuError
 
-_STATUSES = "The exit status is 0 if no errors were found, 1 if some were, and 2 if the command could not do its job."
+_UNABLE = "2 if the command could not do its job"
+_OF_A_CHECK = f"0 if no errors were found, 1 if some were, and {_UNABLE}"
+_OF_A_FIX = f"0 if no errors are left, 1 if some are, and {_UNABLE}"
+_OF_A_WATCH = (
+    "0 when you end it. For one reading, it is 0 if every GPU was read, and 1 if there is no GPU, one is lost, "
+    "or the driver fails or hangs. It is 2 if the log can't be used"
+)
+_OF_A_PICK = "0 if GPUs were picked, 1 if no GPU suits, and 2 if ipygpu can't tell"
+_OF_A_FILE = f"0 if the file was read, and {_UNABLE}"
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ipygpu", description="Find out why Python can't use the GPU, and repair it.")
     parser.add_argument("--version", action="version", version=f"ipygpu {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, purpose, options in (
-        ("check", "say why a Python or a kernel can't use the GPU", flags.CHECK),
-        ("fix", "save a new kernel that starts repaired", flags.FIX),
-        ("watch", "show who holds each GPU's memory, live", flags.WATCH),
-        ("pick", "print the freest GPUs, as a value for CUDA_VISIBLE_DEVICES", flags.PICK),
-        ("memory", "say what filled the GPU in a PyTorch memory snapshot", flags.MEMORY),
-        ("profile", "say why the code in a profiler's capture is slow", flags.PROFILE),
+    for name, purpose, options, statuses in (
+        ("check", "say why a Python or a kernel can't use the GPU", flags.CHECK, _OF_A_CHECK),
+        ("fix", "save a new kernel that starts repaired", flags.FIX, _OF_A_FIX),
+        ("watch", "show who holds each GPU's memory, live", flags.WATCH, _OF_A_WATCH),
+        ("pick", "print the freest GPUs, as a value for CUDA_VISIBLE_DEVICES", flags.PICK, _OF_A_PICK),
+        ("memory", "say what filled the GPU in a PyTorch memory snapshot", flags.MEMORY, _OF_A_FILE),
+        ("profile", "say why the code in a profiler's capture is slow", flags.PROFILE, _OF_A_FILE),
     ):
-        command = commands.add_parser(name, help=purpose, description=purpose, epilog=_STATUSES, allow_abbrev=False)
+        epilog = f"The exit status is {statuses}."
+        command = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
         for flag, settings in options.items():
             command.add_argument(*flag.split(), **settings)
     return parser
@@ -38,6 +46,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(options: argparse.Namespace) -> bool:
     """Returns whether the exit status is to be 0."""
+    if options.command == "watch":
+        from ipygpu.monitor.terminal.command import run
+
+        return run(once=options.once, as_json=options.json, log=options.log, demo=options.demo)
+
+    from ipygpu.display.screen import Terminal  # `watch` starts sooner without it
+
     if options.command == "check":
         result = flags.check(options, DEFAULT_TIMEOUT, Terminal())
         return result.verdict != "error" and (result.gpu_usable or not options.require_gpu)
@@ -76,5 +91,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        return 2
+        return 0 if options.command == "watch" else 2  # `| head` is a way to end a series
     return status
