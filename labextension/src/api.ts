@@ -8,8 +8,19 @@ export interface Holder {
   kernel_id: string | null;
   state: string | null;
   since: number | null;
+  cell: number | null;
   memory_used: number | null;
   pids: number[];
+}
+
+export interface Process {
+  pid: number;
+  memory_used: number | null;
+}
+
+/** A kernel's process that a shutdown does not end. */
+export interface Survivor extends Process {
+  name: string;
 }
 
 export interface Usage {
@@ -28,6 +39,8 @@ export interface Device extends Usage {
   power_limit: number | null;
   throttled_by: string[];
   error: string | null;
+  is_free: boolean;
+  processes: Process[];
   holders: Holder[];
 }
 
@@ -59,6 +72,7 @@ export interface History {
 
 export interface HtmlResult {
   html: string;
+  markdown?: string;
   can_save?: boolean;
 }
 
@@ -77,8 +91,12 @@ export async function request<T>(server: ServerConnection.ISettings, path: strin
   return (await response.json()) as T;
 }
 
+export function statusOf(error: unknown): number | null {
+  return error instanceof ServerConnection.ResponseError ? error.response.status : null;
+}
+
 export function explain(error: unknown): string {
-  const status = error instanceof ServerConnection.ResponseError ? error.response.status : 0;
+  const status = statusOf(error);
   if (status === 404) {
     return "ipygpu's server extension is not running. Restart the Jupyter server.";
   }

@@ -11,7 +11,7 @@ interface Props {
 
 /** The seconds that a chart covers: all there is of the range, so that a young history fills it too. */
 export function span({ times, step }: History): number {
-  return Math.max(30, (times[times.length - 1] ?? 0) + step - (times[0] ?? 0));
+  return (times[times.length - 1] ?? 0) + step - (times[0] ?? 0);
 }
 
 /** Runs of points in a 100 by 100 box. A line breaks where nothing was sampled. */

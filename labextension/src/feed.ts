@@ -3,6 +3,7 @@ import { ServerConnection } from '@jupyterlab/services';
 import { VDomModel } from '@jupyterlab/ui-components';
 
 import { explain, History, request, Sample } from './api';
+import { HistoryRange } from './history';
 
 export interface Settings {
   interval: number;
@@ -21,7 +22,7 @@ export class Feed extends VDomModel {
   history: History | null = null;
   /** Why the sample can't be renewed. */
   error: string | null = null;
-  historySeconds = 600;
+  range = new HistoryRange(600);
   isOpen = false;
   hasStatusBar = false;
 
@@ -54,12 +55,14 @@ export class Feed extends VDomModel {
     let seconds = this.isOpen ? this.settings.interval : this.settings.statusBarInterval;
     try {
       const sample = await request<Sample>(this.server, this.isOpen ? 'sample' : 'sample?passive=1');
-      if (this.isOpen && Date.now() >= this.historyDue) {
-        this.history = await request<History>(this.server, `history?seconds=${this.historySeconds}`);
-        this.historyDue = Date.now() + 1000 * Math.min(this.history.step, 5);
-      }
+      const isDue = this.isOpen && Date.now() >= this.historyDue;
+      const history = isDue ? await this.range.read(this.server, sample.time + sample.age) : null;
       if (round !== this.round) {
         return; // a later request has overtaken this one
+      }
+      if (history) {
+        this.history = history;
+        this.historyDue = Date.now() + 1000 * Math.min(history.step, 5);
       }
       [this.sample, this.error] = [sample, null];
       if (!sample.fresh && sample.status !== 'stalled') {

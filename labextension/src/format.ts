@@ -10,6 +10,12 @@ export function size(bytes: number | null): string {
   return bytes >= GIB ? `${(bytes / GIB).toFixed(1)} GiB` : `${Math.round(bytes / MIB)} MiB`;
 }
 
+/** Null if any part is unknown. */
+export function sum(parts: { memory_used: number | null }[]): number | null {
+  const isKnown = parts.every(part => part.memory_used !== null);
+  return isKnown ? parts.reduce((total, part) => total + (part.memory_used ?? 0), 0) : null;
+}
+
 export function amount({ memory_used: used, memory_total: total }: Usage): string {
   return used === null || !total ? 'memory unknown' : `${(used / GIB).toFixed(1)} / ${(total / GIB).toFixed(1)} GiB`;
 }
@@ -24,11 +30,26 @@ export function duration(seconds: number): string {
   return `${Math.max(0, Math.floor(seconds / length))} ${unit}`;
 }
 
+/** A chart's span. It is rounded, and keeps the smaller unit longer, so that 110 minutes are not called an hour. */
+export function period(seconds: number): string {
+  const [length, unit] = seconds < 120 ? [1, 's'] : seconds < 3 * 3600 ? [60, 'min'] : [3600, 'h'];
+  return `${Math.round(seconds / length)} ${unit}`;
+}
+
 /** `now` is the server's time, since the browser's clock may differ. */
-export function activity({ state, since }: Holder, now: number): string {
+export function activity({ state, since, cell }: Holder, now: number): string {
   return since !== null && (state === 'idle' || state === 'busy')
-    ? `${state} for ${duration(now - since)}`
+    ? `${state} for ${duration(now - since)}${cell === null ? '' : ` in cell [${cell}]`}`
     : (state ?? '');
+}
+
+/** One sentence for each reason why GPUs can't be read. A driver's fault hits them all, and is said once. */
+export function faults(devices: Device[]): string[] {
+  const reasons = new Set(devices.flatMap(device => device.error ?? []));
+  return [...reasons].map(reason => {
+    const indices = devices.filter(device => device.error === reason).map(device => device.index);
+    return `${indices.length > 1 ? 'GPUs' : 'GPU'} ${indices.join(', ')}: ${reason}`;
+  });
 }
 
 export function readings(device: Device): string {

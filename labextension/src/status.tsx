@@ -1,10 +1,11 @@
 import { VDomRenderer } from '@jupyterlab/ui-components';
 import React from 'react';
 
+import { Device } from './api';
 import { Feed } from './feed';
-import { amount, percent } from './format';
+import { amount, faults, percent } from './format';
 
-/** The memory of the fullest GPU. */
+/** The memory of the fullest GPU, after any that can't be read. */
 export class StatusItem extends VDomRenderer<Feed> {
   constructor(
     feed: Feed,
@@ -18,24 +19,25 @@ export class StatusItem extends VDomRenderer<Feed> {
     if (!settings.showStatusBar || !sample || ['no-gpu', 'starting'].includes(sample.status)) {
       return null;
     }
-    const [fullest] = [...sample.devices].sort((a, b) => percent(b) - percent(a));
+    const devices = error || sample.status === 'stalled' ? [] : sample.devices;
     const name = `${sample.simulated ? 'Simulated ' : ''}GPU`;
+    const nameOf = (device: Device) => (devices.length > 1 ? `${name} ${device.index}` : name);
+    const [lost, ...alsoLost] = devices.filter(device => device.error);
+    const [fullest] = devices.filter(device => !device.error).sort((a, b) => percent(b) - percent(a));
     const isFull = !!fullest && !isOld && percent(fullest) >= settings.warnAbove;
-    let text = `${name} ${sample.status === 'asleep' ? 'asleep' : 'unavailable'}`;
-    if (fullest && !fullest.error && !error && sample.status !== 'stalled') {
-      text = `${isFull ? '⚠ ' : ''}${name}${sample.devices.length > 1 ? ` ${fullest.index}` : ''}: ${amount(fullest)}`;
-    }
+    const parts = [
+      lost && `✗ ${alsoLost.length > 0 ? `${alsoLost.length + 1} GPUs` : nameOf(lost)} unavailable`,
+      fullest && `${isFull ? '⚠ ' : ''}${nameOf(fullest)}: ${amount(fullest)}`
+    ].filter(Boolean);
+    const hint = isOld ? 'This reading is old. A new one is on its way.' : 'Show who holds the GPU memory';
+    const alarm = lost ? 'ipygpu-fault' : isFull ? 'ipygpu-full' : '';
     return (
       <button
-        className={`ipygpu-status ${isFull ? 'ipygpu-full' : ''} ${isOld ? 'ipygpu-old' : ''}`}
-        title={
-          error ??
-          sample.reason ??
-          (isOld ? 'This reading is old. A new one is on its way.' : 'Show who holds the GPU memory')
-        }
+        className={`ipygpu-status ${alarm} ${isOld ? 'ipygpu-old' : ''}`}
+        title={error ?? sample.reason ?? (lost ? faults(devices).join('\n') : hint)}
         onClick={this.onClick}
       >
-        {text}
+        {parts.join(' · ') || `${name} ${sample.status === 'asleep' ? 'asleep' : 'unavailable'}`}
       </button>
     );
   }

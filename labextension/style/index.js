@@ -1,1 +1,3 @@
 import './base.css';
+import './overview.css';
+import './dialog.css';
