@@ -56,13 +56,24 @@ class GpuMagics(Feature):
 
         It pauses a few minutes after the last cell, and resumes with the next. `ipygpu.watch().figure()` charts
         its history.
+
+        `--log FILE` also appends each sample to a CSV file, until `--log off` or the kernel's end. `%gpuwatch FILE`
+        plots such a log.
         """
-        from IPython.display import display
-
-        from ipygpu.monitor.panel import Panel
-
         options = parse(GpuMagics.gpuwatch, line)
-        display(Panel(demo=options.demo, widget=options.widget, quiet_after=self.quiet_after))
+        with self.screen() as screen:
+            if options.path is None:
+                from IPython.display import display
+
+                from ipygpu.monitor.panel import Panel
+
+                display(Panel(demo=options.demo, widget=options.widget, quiet_after=self.quiet_after, log=options.log))
+            elif options.log is not None or options.demo or options.widget is not None:
+                raise UsageError("FILE is a log to plot. --log, --demo and --widget are for the live panel.")
+            else:
+                from ipygpu.monitor.log import showing
+
+                showing.show(options.path, screen)
 
     def open(self) -> None:
         self._listener = ExtensionListener(self.shell, wants_notes=lambda: self.error_notes)

@@ -30,7 +30,7 @@ COLUMNS = (
     "throttled_by",
     "gpu_name",
     "host",
-    "logger_pid",
+    "run",
     "unix_time",
     "source",  # last, and never empty, so that a row that was cut short can be told from a whole one
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import socket
 from datetime import datetime
 from typing import Any
@@ -40,7 +39,6 @@ def _stamp(moment: float, simulated: bool) -> Row:
         "time": datetime.fromtimestamp(int(moment)).astimezone().isoformat(),
         "unix_time": int(moment),
         "host": encode_text(socket.gethostname()),
-        "logger_pid": os.getpid(),
         "source": SIMULATED if simulated else MEASURED,
     }
 

@@ -20,6 +20,7 @@ class LogWriter:
         self.problem: str | None = None
         """Why the last write failed. The next one that succeeds clears it."""
         self._pid = os.getpid()
+        self._run = f"run-{os.urandom(4).hex()}"  # a container can give each run the same PID
         self._is_closed = False
         self._last_sample: object = None
         self.path = os.fspath(path)
@@ -55,7 +56,9 @@ class LogWriter:
         try:
             if new_rows := make_rows():
                 lines = io.StringIO()
-                csv.DictWriter(lines, COLUMNS, lineterminator="\n").writerows(new_rows)
+                csv.DictWriter(lines, COLUMNS, lineterminator="\n").writerows(
+                    row | {"run": self._run} for row in new_rows
+                )
                 appending.append(self.path, lines.getvalue().encode())
                 self.problem = None
         except Exception as error:  # noqa: BLE001 - shown to the user, and tried again with the next sample
