@@ -6,6 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Literal
 
+from ipygpu.display import progress
 from ipygpu.system.pythons import find_server
 
 if TYPE_CHECKING:
@@ -21,11 +22,19 @@ def best_mode(shell: InteractiveShell | None) -> Mode:
 
     if not hasattr(shell, "kernel"):
         return "text"
-    server = find_server(os.environ)
-    if "google.colab" in sys.modules or (server is None and {"VSCODE_PID", "VSCODE_CWD"} & os.environ.keys()):
+    if not progress.fits_kernel():  # nbconvert and papermill keep only what is stored
+        return "html"
+    if is_colab_or_vscode():
         return "widget"
+    server = find_server(os.environ)
     if server is None or server.python is None:
         return "html"
     own = os.path.join(os.path.dirname(os.path.dirname(server.python)), "share", "jupyter")
     folders = [own, *(folder for folder in jupyter_path() if folder not in ENV_JUPYTER_PATH)]
     return "widget" if any(os.path.isdir(os.path.join(folder, _MANAGER)) for folder in folders) else "html"
+
+
+def is_colab_or_vscode() -> bool:
+    if "google.colab" in sys.modules:
+        return True
+    return bool({"VSCODE_PID", "VSCODE_CWD"} & os.environ.keys()) and find_server(os.environ) is None

@@ -4,54 +4,42 @@ from __future__ import annotations
 
 import base64
 import time
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from ipygpu.display import charts, html, text
-from ipygpu.display.page import Mark, Page, Table
-from ipygpu.display.words import size
+from ipygpu.display.page import Mark, Page, Table, printable
+from ipygpu.monitor.panel_words import GpuWords, PanelWords, describe
+from ipygpu.nvidia import libcuda
 
-_COLOURS = ("#3b8bd9", "#d9822b", "#2e9e4f", "#a463d6", "#d1568f", "#1fa5a5")
+_BLUE = "#3b8bd9"
+_COLOURS = ("#d9822b", "#2e9e4f", "#a463d6", "#d1568f", "#1fa5a5", "#b09a1a", "#c8553d", "#6f6fd8")
 _SHORTEST_CHART_SECONDS = 30
-_GREYS = {"desktop": "#7d8aa0", "unattributed": "#9a9a9a"}
+_KIND_COLOURS = {"notebook": _BLUE, "desktop": "#7d8aa0", "unattributed": "#9a9a9a", "others": "#8a7f74"}
 
 
-def _memory_use(used: int | None, total: int | None) -> str:
-    return "memory unknown" if used is None or not total else f"{size(used)} of {size(total)}"
+@dataclass(frozen=True)
+class Delivery:
+    """How the HTML reaches the page. By itself it says that it is old, and only a live channel can undo that."""
+
+    channel: Literal["widget", "output", "ended"]
+    panel_id: str
+    update: int = 0
+    """The count of the output's updates."""
+    note: str | None = None
+    """Why no update will follow."""
+    has_widget: bool = False
 
 
-def _holder_size(holder: dict[str, Any]) -> str:
-    return "size unknown" if holder["memory_used"] is None else size(holder["memory_used"])
+@dataclass(frozen=True)
+class LogStatus:
+    path: str | None = None
+    problem: str | None = None
 
-
-def _title(device: dict[str, Any]) -> str:
-    return f"GPU {device['index']}: {device['name']}"
-
-
-def _access(device: dict[str, Any]) -> str:
-    return {True: "this kernel may use it", False: "hidden from this kernel", None: ""}[device["visible"]]
-
-
-def _readings(device: dict[str, Any]) -> str:
-    parts = []
-    if device["utilization"] is not None:
-        parts.append(f"{device['utilization']}% busy")
-    if device["temperature"] is not None:
-        parts.append(f"{device['temperature']} °C")
-    if device["power"] is not None:
-        limit = f" of {device['power_limit']:.0f}" if device["power_limit"] else ""
-        parts.append(f"{device['power']:.0f}{limit} W")
-    if device["throttled_by"]:
-        parts.append(f"slowed by {' and '.join(device['throttled_by'])}")
-    if device["memory_is_shared"]:
-        parts.append("shares the host's RAM")
-    return " · ".join(parts)
-
-
-def _host(host: dict[str, Any]) -> str:
-    cores = "core" if host["cpus"] == 1 else "cores"
-    cpu = "" if host["cpu_percent"] is None else f" · CPU {host['cpu_percent']:.0f}% of {host['cpus']:g} {cores}"
-    limits = " (within your limits)" if host["is_limited"] else ""
-    return f"Host RAM {_memory_use(host['memory_used'], host['memory_total'])}{cpu}{limits}"
+    def marks(self) -> tuple[Mark, ...]:
+        path = [Mark("info", printable(f"Log: {self.path}"))] if self.path else []
+        problem = [Mark("warning", printable(self.problem))] if self.problem else []
+        return (*path, *problem)
 
 
 def chart(history: dict[str, Any], uuid: str, total: int | None) -> str:
@@ -67,50 +55,51 @@ def chart(history: dict[str, Any], uuid: str, total: int | None) -> str:
     stroke = 'fill="none" vector-effect="non-scaling-stroke"'
     svg = (
         '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 -3 100 104" preserveAspectRatio="none">'
-        f'<path d="{charts.area(memory)}" fill="{_COLOURS[0]}" opacity="0.3"/>'
-        f'<path d="{charts.line(memory)}" stroke="{_COLOURS[0]}" stroke-width="1.5" {stroke}/>'
+        f'<path d="{charts.area(memory)}" fill="{_BLUE}" opacity="0.3"/>'
+        f'<path d="{charts.line(memory)}" stroke="{_BLUE}" stroke-width="1.5" {stroke}/>'
         f'<path d="{charts.line(busy)}" stroke="#888" stroke-dasharray="3 2" {stroke}/></svg>'
     )
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
 
-def to_html(sample: dict[str, Any], history: dict[str, Any], paused: str | None, *, has_button: bool) -> str:
-    """`paused` says why no more updates will come."""
-    devices = [
-        {
-            "title": _title(device),
-            "access": _access(device),
-            "is_hidden": device["visible"] is False,
-            "error": device["error"],
-            "amount": _memory_use(device["memory_used"], device["memory_total"]),
-            "readings": _readings(device),
-            "chart": chart(history, device["uuid"], device["memory_total"]),
-            "holders": [
-                {
-                    "name": holder["name"],
-                    "held": _holder_size(holder),
-                    "colour": _GREYS.get(holder["kind"], _COLOURS[index % len(_COLOURS)]),
-                    "percent": round(100 * (holder["memory_used"] or 0) / (device["memory_total"] or float("inf")), 1),
-                }
-                for index, holder in enumerate(device["holders"])
-            ],
-        }
-        for device in sample["devices"]
-    ]
-    moment = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(sample["time"]))
-    values = {"sample": sample, "devices": devices, "host": _host(sample["host"]), "moment": moment, "paused": paused}
-    return html.template("panel").render(values, has_button=has_button)
+def _words(sample: dict[str, Any]) -> PanelWords:
+    return describe(sample, can_pick=libcuda.device_count() is None)
 
 
-def _table(device: dict[str, Any]) -> Table:
-    memory = device["error"] or _memory_use(device["memory_used"], device["memory_total"])
-    title = ", ".join(filter(None, [_title(device), memory, _readings(device), _access(device)]))
-    return Table(title, (), tuple((holder["name"], _holder_size(holder)) for holder in device["holders"]))
+def to_html(sample: dict[str, Any], history: dict[str, Any], log: LogStatus, delivery: Delivery, report: str) -> str:
+    """`report` is the HTML of a check, which goes under the readings."""
+    return html.template("panel").render(
+        sample=sample,
+        words=_words(sample),
+        charts={device["uuid"]: chart(history, device["uuid"], device["memory_total"]) for device in sample["devices"]},
+        colours=_COLOURS,
+        kind_colours=_KIND_COLOURS,
+        moment=time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(sample["time"])),
+        log=log.marks(),
+        delivery=delivery,
+        report=report,
+    )
 
 
-def to_text(sample: dict[str, Any]) -> str:
-    tables = tuple(map(_table, sample["devices"]))
+def _holders_table(title: str, gpu: GpuWords) -> Table:
+    return Table(title, (), tuple((holder.name, holder.held) for holder in gpu.holders))
+
+
+def _tables(words: PanelWords) -> list[Table]:
+    def line(gpu: GpuWords) -> str:
+        return ", ".join(filter(None, [gpu.error, gpu.memory, gpu.readings, gpu.state, gpu.access]))
+
+    if len(words.gpus) < 2:
+        return [_holders_table(f"GPU {gpu.index}: {gpu.name}, {line(gpu)}", gpu) for gpu in words.gpus]
+    rows = tuple((f"GPU {gpu.index}", line(gpu) if words.model else f"{gpu.name}, {line(gpu)}") for gpu in words.gpus)
+    overview = Table(" ".join(filter(None, [words.summary, words.model and f"({words.model})"])) or "GPUs", (), rows)
+    in_use = [gpu for gpu in words.gpus if gpu.holders and not gpu.is_free]
+    return [overview, *(_holders_table(f"On GPU {gpu.index}", gpu) for gpu in in_use)]
+
+
+def to_text(sample: dict[str, Any], log: LogStatus | None = None) -> str:
+    words = _words(sample)
     moment = time.strftime("%H:%M:%S", time.localtime(sample["time"]))
     lead = f"{'SIMULATED GPU' if sample['simulated'] else 'GPU'} readings at {moment}."
-    headline = Mark("warning", sample["reason"]) if sample["reason"] else Mark("info", lead)
-    return text.render(Page(headline, _host(sample["host"]), tables=tables))
+    headline = Mark("warning", f"{lead} {words.problem}") if words.problem else Mark("info", lead)
+    return text.render(Page(headline, words.host, tables=tuple(_tables(words)), marks=log.marks() if log else ()))

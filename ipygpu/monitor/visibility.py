@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from ipygpu.frameworks.base.variables import with_loader_variables
-from ipygpu.nvidia import probe
+from ipygpu.nvidia import libcuda, probe
 from ipygpu.nvidia.libraries import stem_of
 from ipygpu.system.children import Children
 from ipygpu.system.loader import loaded_by
@@ -45,19 +45,22 @@ class Visibility:
         self._retry_at = 0.0
 
     def may_use(self, uuid: str) -> bool | None:
-        selection = _Selection.of(os.environ)
-        named = selection.visible_devices
-        if uuid.startswith("MIG-"):  # unless they are named, CUDA picks among the instances
-            return uuid in named if named and "MIG-" in named else None
-        if named is None:
+        """None where it is not known."""
+        in_cuda = libcuda.device_uuids().values()
+        if not in_cuda:
+            return self._would_be_selected(uuid)
+        # CUDA has started, and read the variables then. What they say now has no effect.
+        if uuid.partition("-")[2] in in_cuda:
             return True
-        return uuid in self._visible_uuids[selection] if selection in self._visible_uuids else None
+        return False if uuid.startswith("GPU-") else None  # an old driver gives an instance its card's UUID
 
     def refresh(self) -> None:
         """Start asking, unless the answer is known, is on its way, or was refused a moment ago."""
         selection = _Selection.of(os.environ)
         is_asking = self._question is not None and not self._question.done()
         if selection.visible_devices is None or selection in self._visible_uuids or is_asking:
+            return
+        if libcuda.device_uuids():
             return
         if selection != self._last_asked:
             self._retry_pause = _FIRST_RETRY_SECONDS
@@ -71,6 +74,16 @@ class Visibility:
 
     def close(self) -> None:
         self._children.close()
+
+    def _would_be_selected(self, uuid: str) -> bool | None:
+        selection = _Selection.of(os.environ)
+        named = selection.visible_devices
+        if uuid.startswith("MIG-"):  # unless they are named, CUDA picks among the instances
+            return uuid in named if named and "MIG-" in named else None
+        if named is None:
+            return True
+        is_known = selection in self._visible_uuids and uuid.startswith("GPU-")  # NVML may have given no UUID
+        return uuid in self._visible_uuids[selection] if is_known else None
 
     def _ask(self) -> None:
         env = _variables_in_effect()

@@ -1,6 +1,8 @@
 """`%gpuwatch` and `ipygpu.watch()` in real kernels."""
 
 import base64
+import html
+import json
 import re
 import sys
 import time
@@ -8,10 +10,12 @@ import time
 import psutil
 import pytest
 
-from tests.support.servers import Scenario, Server, until
+from tests.support import layouts
+from tests.support.servers import Scenario, Server, notebook, until
 
 THREADS = "sorted(thread.name for thread in __import__('threading').enumerate() if thread.name.startswith('ipygpu'))"
 PLOTLY = "application/vnd.plotly.v1+json"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 WHILE_WATCHING = ["ipygpu-nvml", "ipygpu-sampler"]
 
 
@@ -23,6 +27,21 @@ def start(lab):
         return kernel
 
     return start
+
+
+def words_of(markup):
+    return " ".join(re.sub(r"<(style|script)>.*?</\1>|<[^>]*>", " ", markup, flags=re.DOTALL).split())
+
+
+def panel_with(kernel, words):
+    """What the panel says as HTML and as text, once it has these words."""
+
+    def shown():
+        data = kernel.run("%gpuwatch --no-widget").of("display_data")[0]["data"]
+        forms = words_of(data["text/html"]), " ".join(data["text/plain"].split())
+        return forms if all(words in form for form in forms) else None
+
+    return until(shown)
 
 
 @pytest.mark.parametrize("flag", ["--widget", "--no-widget"])
@@ -176,13 +195,118 @@ def test_with_a_broken_driver_it_shows_the_host_and_the_reason_and_never_the_dem
     assert kernel.value("ipygpu.watch(demo=True).to_dict()['simulated']") is True
 
 
+def test_a_lost_gpu_and_a_driver_mismatch_show_their_reason_and_promise_nothing(lab, start):
+    scenario, kernel = Scenario(lab), start()
+    for shown in panel_with(kernel, "this kernel may use it"):
+        assert (shown.count("GPU 0"), shown.count("free")) == (1, 1)
+    for fault, reason in [
+        ("error=15", "fallen off the bus"),
+        ("count=8;error=18", "needs a reboot"),
+        ("count=2;gpu0.error=999;gpu1.used_mib=9000", "NVML error 999"),
+        ("error=18;nvmlinit=18", "needs a reboot"),
+    ]:
+        scenario.set(fault)
+        for shown in panel_with(kernel, reason):
+            assert shown.count(reason) == 1
+            assert not re.search("may use it|unknown|not reported|(?<!No GPU is )free", shown)
+
+
+def test_it_offers_only_the_free_gpus_that_this_kernel_can_still_take(lab, start):
+    Scenario(lab, "count=4;gpu0.used_mib=9000")
+    kernel = start(CUDA_VISIBLE_DEVICES="0,2")
+    for shown in panel_with(kernel, "GPU 2 is free and visible to this kernel. Run %gpupick to take it."):
+        assert shown.count("hidden from this kernel") == 2
+    kernel.run("os.environ['CUDA_VISIBLE_DEVICES'] = '0'")
+    assert "%gpupick" not in str(panel_with(kernel, "No free GPU is visible to this kernel."))
+
+    kernel.run("os.environ['CUDA_VISIBLE_DEVICES'] = '0,3'; ctypes.CDLL('libcuda.so.1').cuInit(0)")
+    for too_late in ("os.environ['CUDA_VISIBLE_DEVICES'] = '1'", "del os.environ['CUDA_VISIBLE_DEVICES']"):
+        kernel.run(too_late)
+        devices = kernel.value("ipygpu.watch().to_dict()['devices']")
+        assert [device["visible"] for device in devices] == [True, False, False, True]
+    assert "%gpupick" not in str(panel_with(kernel, "GPU 3 is free and visible to this kernel."))
+
+
+def test_dozens_of_holders_are_summed_and_long_names_stay_whole(lab, start):
+    names = [f"finetune_{'a_long_name_' * 4}{ending}.py" for ending in ("lr3", "lr4")]
+    code = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
+    jobs = [lab.start(sys.executable, layouts.write(lab.work / name, code)) for name in names]
+    assert all(job.stdout.readline() for job in jobs)
+    crowd = ",".join(f"{4000000 + number}:10" for number in range(40))
+    Scenario(lab, f"count=2;gpu0.used_mib=2401;gpu0.procs={crowd},self:1,{jobs[0].pid}:1000,{jobs[1].pid}:1000")
+    kernel = start()
+    kernel.run("ctypes.CDLL('libcuda.so.1')")
+    for shown in panel_with(kernel, "40 others 400 MiB"):
+        assert all(name in shown for name in ("this kernel 1 MiB", *names))
+
+
+def test_the_footer_has_the_log_and_its_problem_also_during_a_pause(lab, start):
+    kernel = start()
+    (lab.work / "logs").mkdir()
+    kernel.run("%config GpuMagics.quiet_after = 1\n%gpuwatch --no-widget --log 'logs/<b>.csv'")
+    footer = f"Log: {lab.work}/logs/&lt;b&gt;.csv"
+    kernel.wait_for(lambda message: all(words in str(message["content"]) for words in (footer, "The log goes on.")))
+    (lab.work / "logs").rename(lab.work / "moved")
+    (lab.work / "logs").touch()
+    problem = until(lambda: kernel.value("ipygpu.session.current().watcher.log_problem"))
+    data = kernel.run("%gpuwatch --no-widget").of("display_data")[0]["data"]
+    assert problem in data["text/plain"]
+    assert problem in html.unescape(data["text/html"])
+
+
+def test_a_widgets_saved_copy_follows_the_readings_and_ignores_those_that_waver(lab, start):
+    scenario, kernel = Scenario(lab, "used_mib=1024"), start()
+    copy, widget = (shown["data"] for shown in kernel.run("%gpuwatch --widget").of("display_data"))
+    assert (WIDGET in copy, WIDGET in widget, words_of(widget["text/html"])) == (False, True, "")
+    scenario.set("used_mib=2048")
+    kernel.wait_for(lambda message: message["msg_type"] == "update_display_data" and "2.0 GiB of 16" in str(message))
+    kinds = []
+    for degrees in (41, 42, 43):
+        scenario.set(f"used_mib=2048;temp={degrees}")
+        kernel.wait_for(lambda message, text=f"{degrees} °C": kinds.append(message["msg_type"]) or text in str(message))
+    assert kinds.count("update_display_data") <= 1  # on a slow machine, the copy for each half minute may fall here
+
+
+def test_in_vs_code_the_widget_and_its_copy_are_one_output_that_is_replaced_at_a_pause(lab, start):
+    scenario, kernel = Scenario(lab, "used_mib=1024"), start()
+    kernel.run("os.environ['VSCODE_PID'] = '1'; del os.environ['JPY_PARENT_PID']")
+    (shown,) = kernel.run("%gpuwatch").displays
+    assert WIDGET in shown
+    scenario.set("used_mib=2048")
+    kernel.wait_for(lambda message: "2.0 GiB of 16" in str(message))
+    assert not kernel.run("ipygpu.watch(quiet_after=1);").displays
+    messages = []
+    kernel.wait_for(lambda message: messages.append(message) or message["msg_type"] == "update_display_data")
+    copy = messages[-1]["content"]["data"]
+    assert (copy[WIDGET], "2.0 GiB of 16" in copy["text/html"]) == (shown[WIDGET], True)
+
+
+def test_nbconvert_keeps_the_last_readings_as_old_ones_and_no_widget(lab):
+    scenario = Scenario(lab, "used_mib=1024")
+    change = f"""
+import ipygpu, pathlib, time
+pathlib.Path({str(scenario.path)!r}).write_text("used_mib=2048")
+for _ in range(2):  # the second reading comes after the first was drawn
+    seen = time.time()
+    while ipygpu.watch().to_dict()["time"] < seen + 0.5: time.sleep(0.1)
+"""
+    layouts.write(lab.work / "run.ipynb", notebook(["%load_ext ipygpu\n%gpuwatch", change], "python3"))
+    done = lab.run(sys.executable, "-m", "nbconvert", "--execute", "--to=notebook", "--stdout", "run.ipynb")
+    (output,) = json.loads(done.stdout)["cells"][0]["outputs"]
+    assert set(output["data"]) == {"text/html", "text/plain"}
+    assert re.match(r"Old readings from .* 2.0 GiB of 16", words_of("".join(output["data"]["text/html"])))
+
+
 def test_names_stay_text(start):
     kernel = start(STANDIN="name=<script>GPU")
     panel = kernel.run("%gpuwatch --no-widget").displays[0]["text/html"]
     figure = next(data for data in kernel.run("ipygpu.watch().figure()").displays if PLOTLY in data)
     for markup in (panel, figure["text/html"], figure[PLOTLY]["data"][0]["name"]):
         assert "&lt;script&gt;GPU" in markup
-        assert "<script" not in markup
+        assert "<script>GPU" not in markup
+    assert panel.count("<script") == 1  # the panel's own, which is given no name
+    assert "GPU" not in panel.partition("<script")[2]
+    assert "<script" not in figure["text/html"] + figure[PLOTLY]["data"][0]["name"]
 
 
 def test_a_hung_driver_costs_one_thread_and_the_panel_says_so_and_recovers(lab, start):
