@@ -8,21 +8,44 @@ enum { OK = 0, INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_
 
 static int status = -1, visible[MAX_GPUS], n_visible;
 
-/* Indices or unique UUID prefixes; the list ends at the first entry that names no device. */
+/* CUDA's indices: the fastest first, and otherwise NVML's order, which is that of the PCI bus. */
+static void number_devices(int *order, int count) {
+    const char *rule = getenv("CUDA_DEVICE_ORDER");
+    int by_speed = !rule || strcmp(rule, "PCI_BUS_ID");
+    for (int gpu = 0; gpu < count; gpu++) {
+        int at = gpu;
+        for (; by_speed && at && num(order[at - 1], "speed", "0") < num(gpu, "speed", "0"); at--) order[at] = order[at - 1];
+        order[at] = gpu;
+    }
+}
+
+/* The card of an instance that NVML calls MIG-CARD-SLOT, or -1. */
+static int card_of_instance(const char *name) {
+    int gpu, slot;
+    return sscanf(name, "MIG-%d-%d", &gpu, &slot) == 2 && slot >= 0 && slot < num(gpu, "mig", "0") ? gpu : -1;
+}
+
+/* Indices, unique UUID prefixes or MIG instances; the list ends at the first entry that names no device. */
 static int apply_visible_devices(void) {
     const char *p = getenv("CUDA_VISIBLE_DEVICES");
-    int count = gpu_count();
-    if (!p) for (; n_visible < count; n_visible++) visible[n_visible] = n_visible;
+    int count = gpu_count(), order[MAX_GPUS];
+    number_devices(order, count);
+    if (!p) for (; n_visible < count; n_visible++) visible[n_visible] = order[n_visible];
     while (p && *(p += strspn(p, " "))) {
         size_t n = strcspn(p, ",");
         long gpu = -1;
-        if (isdigit((unsigned char)*p)) gpu = strtol(p, NULL, 10);
+        if (isdigit((unsigned char)*p)) {
+            long index = strtol(p, NULL, 10);
+            if (index < count) gpu = order[index];
+        } else if (!strncmp(p, "MIG-", 4)) gpu = card_of_instance(p);
         else if (!strncmp(p, "GPU-", 4))
             for (int i = 0, hits = 0; i < count; i++)
                 if (!strncmp(gpu_uuid(i).s, p, n)) gpu = hits++ ? -1 : i;
         if (gpu < 0 || gpu >= count) break;
-        for (int i = 0; i < n_visible; i++) if (visible[i] == gpu) return INVALID_DEVICE;
-        visible[n_visible++] = gpu;
+        int is_repeated = 0;
+        for (int i = 0; i < n_visible; i++) is_repeated |= visible[i] == gpu;
+        if (is_repeated && *p != 'M') return INVALID_DEVICE; /* of a card's instances, one is shown */
+        if (!is_repeated) visible[n_visible++] = gpu;
         p += n + (p[n] == ',');
     }
     int named = n_visible; /* in MIG mode, CUDA runs only in instances */
@@ -51,15 +74,14 @@ int cuDeviceTotalMem_v2(size_t *bytes, int d) { DEVICE(d); *bytes = gpu_total(gp
 int cuDeviceComputeCapability(int *major, int *minor, int d) { DEVICE(d); gpu_cc(gpu, major, minor); return OK; }
 int cuDeviceGetPCIBusId(char *s, int n, int d) { DEVICE(d); snprintf(s, n, "0000:%02X:00.0", gpu + 1); return OK; }
 
-int cuDeviceGetUuid_v2(unsigned char *out, int d) {
-    DEVICE(d);
-    value uuid = gpu_uuid(gpu);
+static int uuid_bytes(unsigned char *out, value uuid) {
     const char *p = strchr(uuid.s, '-');
     memset(out, 0, 16);
     for (int i = 0, n; p && i < 16 && sscanf(p += *p == '-', "%2hhx%n", out + i, &n) == 1; i++) p += n;
     return OK;
 }
-int cuDeviceGetUuid(unsigned char *out, int d) { return cuDeviceGetUuid_v2(out, d); }
+int cuDeviceGetUuid(unsigned char *out, int d) { DEVICE(d); return uuid_bytes(out, gpu_uuid(gpu)); }
+int cuDeviceGetUuid_v2(unsigned char *out, int d) { DEVICE(d); return uuid_bytes(out, get(gpu, "mig_uuid", gpu_uuid(gpu).s)); }
 
 int cuDeviceGetAttribute(int *v, int attribute, int d) {
     static const int fixed[] = { /* CUdevice_attribute numbers; any other reads 0 */
