@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ipygpu.gpumem.snapshots.result import Snapshot
     from ipygpu.gpumem.tracking.ledger import MemoryLedger
     from ipygpu.monitor.panel import Panel
+    from ipygpu.picking.result import Pick
     from ipygpu.profiling.result import Comparison, Profile
 
 _T = TypeVar("_T")
@@ -48,6 +49,7 @@ __all__ = [
     "MemoryLedger",
     "MemoryReport",
     "Panel",
+    "Pick",
     "Profile",
     "Repair",
     "Report",
@@ -61,6 +63,7 @@ __all__ = [
     "max_batch",
     "memory",
     "offload",
+    "pick",
     "profile",
     "restore",
     "step",
@@ -79,6 +82,7 @@ _CLASSES = {
     "MemoryLedger": "gpumem.tracking.ledger",
     "MemoryReport": "gpumem.report.result",
     "Panel": "monitor.panel",
+    "Pick": "picking.result",
     "Profile": "profiling.result",
     "Repair": "doctor.repair.result",
     "Report": "doctor.report",
@@ -160,6 +164,21 @@ def watch(
     from ipygpu.monitor.panel import Panel
 
     return Panel(demo=demo, widget=widget, quiet_after=quiet_after, log=log)
+
+
+def pick(count: int = 1, *, min_free: float = 0, wait: bool = False, timeout: float | None = None) -> Pick:
+    """Choose the `count` freest GPUs among those that are allowed, and set CUDA_VISIBLE_DEVICES to them.
+
+    Each must have `min_free` GiB free. `wait` waits for that, and `timeout` waits for at most so many seconds. Raises
+    IpygpuError, and changes nothing, if too few GPUs suit or if CUDA has already started on others.
+    """
+    from ipygpu.picking import this_process
+    from ipygpu.picking.request import Request
+
+    result = this_process.pick(Request.checked(count, min_free, wait, timeout), lambda page: None)
+    if result.value is None:
+        raise IpygpuError(" ".join([result.summary, *result.to_dict()["notes"]]))
+    return result
 
 
 def memory(*, free: bool = False, budget: float = DEFAULT_BUDGET) -> MemoryReport:

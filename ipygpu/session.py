@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ipygpu.gpumem.peak.model import Peak
     from ipygpu.gpumem.tracking.tracker import Tracker
     from ipygpu.monitor.watcher import Watcher
+    from ipygpu.picking.this_process import LastPick
     from ipygpu.profiling.record.capture import Capture
     from ipygpu.profiling.reruns import ProfiledCell
     from ipygpu.profiling.result import Profile
@@ -51,6 +52,10 @@ class Session:
 
         # For %gpuwatch.
         self.watcher: Watcher | None = None
+
+        # For %gpupick.
+        self.last_pick: LastPick | None = None
+        """It has the GPUs that were allowed before the pick narrowed them, so `%unload_ext` keeps it."""
 
         # For %gpumem.
         self.tracker: Tracker | None = None

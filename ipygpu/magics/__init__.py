@@ -8,9 +8,10 @@ from ipygpu import session
 from ipygpu.magics.common import Feature
 from ipygpu.magics.core import GpuMagics
 from ipygpu.magics.memory import MemoryMagics
+from ipygpu.magics.pick import PickMagics
 from ipygpu.magics.profile import ProfileMagics
 
-_FEATURES: tuple[type[Feature], ...] = (GpuMagics, MemoryMagics, ProfileMagics)
+_FEATURES: tuple[type[Feature], ...] = (GpuMagics, MemoryMagics, PickMagics, ProfileMagics)
 
 
 def load(shell: InteractiveShell) -> None:

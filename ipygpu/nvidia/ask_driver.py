@@ -93,9 +93,17 @@ def ask_nvml(nvml: ctypes.CDLL) -> dict[str, Any]:
     }
 
 
+def cuda_uuid(cuda: ctypes.CDLL, function: str, device: c_int) -> str | None:
+    uuid = ctypes.create_string_buffer(16)
+    if call(cuda, function, uuid, device):
+        return None
+    digits = uuid.raw.hex()
+    return "-".join([digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
+
+
 def cuda_device(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
     device, memory = c_int(), c_size_t()
-    name, uuid = ctypes.create_string_buffer(96), ctypes.create_string_buffer(16)
+    name = ctypes.create_string_buffer(96)
     call(cuda, "cuDeviceGet", byref(device), index)
 
     def attribute(which: int) -> int | None:
@@ -103,11 +111,11 @@ def cuda_device(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
         return None if call(cuda, "cuDeviceGetAttribute", byref(value), which, device) else value.value
 
     major, minor = attribute(CAPABILITY_MAJOR), attribute(CAPABILITY_MINOR)
-    digits = "" if call(cuda, "cuDeviceGetUuid", uuid, device) else uuid.raw.hex()
-    groups = [digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]]
+    card, own = (cuda_uuid(cuda, function, device) for function in ("cuDeviceGetUuid", "cuDeviceGetUuid_v2"))
     return {
         "name": None if call(cuda, "cuDeviceGetName", name, 96, device) else name.value.decode(errors="replace"),
-        "uuid": "-".join(["GPU", *groups]) if digits else None,
+        "uuid": f"GPU-{card}" if card else None,
+        "mig_uuid": f"MIG-{own}" if card and own and own != card else None,  # only version 2 knows MIG
         "capability": None if major is None or minor is None else major * 10 + minor,
         "multiprocessors": attribute(MULTIPROCESSOR_COUNT),
         "compute_mode": attribute(COMPUTE_MODE),

@@ -15,6 +15,10 @@ def _loaded() -> ctypes.CDLL | None:
     return already_loaded(LIBCUDA, WINDOWS_LIBCUDA)
 
 
+def is_loaded() -> bool:
+    return _loaded() is not None
+
+
 def device_count() -> int | None:
     """None until something else has started CUDA."""
     cuda, count = _loaded(), ctypes.c_int()

@@ -43,6 +43,8 @@ class Device:
     """None where MIG is off, or the instances can't be counted."""
     is_leaving_mig: bool = False
     """MIG has been turned off, and the GPU has yet to be reset."""
+    mig_uuid: str | None = None
+    """Where CUDA's device is a MIG instance, the instance's own UUID. `uuid` is then its card's."""
 
 
 @dataclass(frozen=True)

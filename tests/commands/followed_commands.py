@@ -7,6 +7,13 @@ under a test that reaches that place, runs the command, and has the mark `follow
 # ruff: noqa: E501 - a table, with one place to a line
 
 FOLLOWED = {
+    "test_a_kernel_moves_off_the_full_gpu": [
+        "doctor/rules/devices.py:_pick_another: %gpupick",
+        "doctor/rules/devices.py:_pick_another: %load_ext ipygpu",
+    ],
+    "test_a_program_moves_off_the_full_gpu": [
+        "doctor/rules/devices.py:_pick_another: ipygpu pick",
+    ],
     "test_the_line_that_a_note_prints_ends_the_error": [
         "frameworks/torch/notes/conversions.py:convert: in_place_of(...)",
         "frameworks/torch/notes/conversions.py:convert: {} = {key: value.{} for key, value in {}.items()}",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ipygpu.display.words import count, size
+from ipygpu.display.words import count, listing, size
 from ipygpu.doctor.rules import platforms
 from ipygpu.facts import Facts
 from ipygpu.findings import Evidence, Finding, Fix
@@ -14,6 +14,7 @@ from ipygpu.nvidia.libraries import stem_of
 from ipygpu.nvidia.probe import Device, GpuProcess
 
 _NEARLY_FULL = 0.9
+_EXCLUSIVE_MODES, _PROHIBITED_MODE = (1, 3), 2
 _SMALL = 4 * 2**30
 
 
@@ -92,23 +93,65 @@ def nearly_full(facts: Facts) -> Iterator[Finding]:
     full = [card for card in cards if (_held_by_others(facts, card) or 0) > _NEARLY_FULL * (card.memory_total or 0)]
     if not full:
         return
-    evidence = [
-        Evidence(card.name or "GPU", f"{size(card.memory_used or 0)} of {size(card.memory_total or 0)} used")
-        for card in full
-    ]
+    full.sort(key=facts.cards.index)
+    default = visible_cards(facts)[0]  # work goes to the first one unless it is told otherwise
+    evidence = [_usage(facts, card) for card in full]
     others = [process for card in full for process in card.processes if process.pid != facts.target.pid]
     evidence += _holders(others)
-    text = "Shut down idle notebooks, which keep their memory until then, or choose another GPU."
-    if platforms.on_windows_pc(facts):
-        text += " Games and browsers take GPU memory too."
-    which = "The GPU" if len(cards) == 1 else f"{len(full)} of {len(cards)} GPUs"
+    if len(facts.cards) > 1:
+        evidence.append(Evidence("numbers", "as in nvidia-smi. CUDA's own may differ."))
+    can_pick = any(card not in (default, *full) and _takes_a_job(card) for card in cards)
     yield Finding(
         "gpu-nearly-full",
-        "warning" if cards[0] in full else "info",  # work goes to the first one unless it is told otherwise
-        f"{which} {'is' if len(full) == 1 else 'are'} nearly full before you start.",
+        "warning" if default in full else "info",
+        _which_are_full(facts, full, default),
         tuple(evidence),
-        Fix(text),
+        _pick_another(facts) if can_pick else _make_room(facts),
     )
+
+
+def _usage(facts: Facts, card: Device) -> Evidence:
+    name, used = card.name or "GPU", f"{size(card.memory_used or 0)} of {size(card.memory_total or 0)} used"
+    if len(facts.cards) == 1:
+        return Evidence(name, used)
+    return Evidence(f"GPU {facts.cards.index(card)}", f"{name}, {used}")
+
+
+def _which_are_full(facts: Facts, full: list[Device], default: Device) -> str:
+    visible = len(visible_cards(facts))
+    if visible == 1:
+        return "The GPU is nearly full before you start."
+    verb, noun = ("is", "GPU") if len(full) == 1 else ("are", "GPUs")
+    numbers = listing(str(facts.cards.index(card)) for card in full)
+    return (
+        f"{len(full)} of {visible} GPUs {verb} nearly full before you start: {noun} {numbers}. "
+        f"The default, GPU {facts.cards.index(default)}, {'is' if default in full else 'is not'} "
+        f"{'that one' if len(full) == 1 else 'one of them'}."
+    )
+
+
+def _takes_a_job(card: Device) -> bool:
+    if card.compute_mode in _EXCLUSIVE_MODES:
+        return not card.processes
+    return card.compute_mode != _PROHIBITED_MODE and card.memory_used is not None
+
+
+def _pick_another(facts: Facts) -> Fix:
+    if not facts.target.is_kernel:
+        return Fix("Start the program with CUDA_VISIBLE_DEVICES set to the GPU that this prints:", ("ipygpu pick",))
+    has_started = any(install.progress.reached("listed") for install in facts.installs.values())
+    if has_started or facts.target.kind == "pid":
+        text = "To move to the freest GPU, restart the kernel, and run this in its first cell:"
+    else:
+        text = "To move to the freest GPU, run this before anything uses one:"
+    return Fix(text, ("%load_ext ipygpu", "%gpupick"))
+
+
+def _make_room(facts: Facts) -> Fix:
+    text = "Shut down idle notebooks, which keep their memory until then."
+    if platforms.on_windows_pc(facts):
+        text += " Games and browsers take GPU memory too."
+    return Fix(text)
 
 
 def _holders(processes: list[GpuProcess]) -> list[Evidence]:
