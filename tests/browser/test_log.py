@@ -24,6 +24,8 @@ def test_a_log_is_plotted_with_its_cells_and_its_holders(lab, ui, theme):
     expect(one.locator(".hovertext")).to_contain_text("python serve.py (11790): 3.0 GiB")
     ui.keep_cells(f"log-{theme}")
 
+    eight.locator('.nsewdrag[data-subplot="xy3"]').hover(force=True)
+    expect(eight.locator(".hovertext")).to_contain_text("python serve.py (11790): 9.8 GiB")
     start = "chart => chart.layout.xaxis.range[0]"
     whole = eight.evaluate(start)
     eight.locator(".updatemenu-button", has_text="Run 2").click()

@@ -57,7 +57,7 @@ def test_a_cell_that_crashes_before_any_sample_is_named(lab):
     script = """
 from IPython import InteractiveShell
 shell = InteractiveShell.instance()
-crash = "import os\\nwhile ',3,,cell-start' not in open('gpu.csv', encoding='utf-8').read(): pass\\nos.kill(os.getpid(), 9)"
+crash = "import os\\nwhile b',3,,cell-start' not in open('gpu.csv', 'rb').read(): pass\\nos.kill(os.getpid(), 9)"
 for cell in ("%load_ext ipygpu", "%gpuwatch --log gpu.csv", crash):
     shell.run_cell(cell, store_history=True)
 """

@@ -65,7 +65,7 @@ def test_format_1_opens():
         f"! Host RAM peaked at 31.2 GiB of 32.0 GiB at {clock(2)}",
         f"No readings of any GPU at {clock(70)}: The NVIDIA driver was updated, and the machine needs a reboot.",
         f"No readings of GPU 0 at {clock(72)}: The GPU has fallen off the bus.",
-        f"The last sample of run 1, at {clock(2)} GPU 0 9.3 GiB of 16.0 GiB =modèle; v2.ipynb (4242): 6.0 GiB in cell 7,",
+        f"of run 1, at {clock(2)} GPU 0 9.3 GiB of 16.0 GiB =modèle; v2.ipynb (4242): 6.0 GiB in cell 7,",
         "GPU 1.1 1.3 GiB of 5.0 GiB",
         "GPU 1.10 284 MiB of 5.0 GiB",
     ):
@@ -138,6 +138,13 @@ def test_it_opens_without_any_one_column(path, name):
 def test_an_ambiguous_file_is_refused_with_the_line_and_the_cause(path, form, cause):
     with pytest.raises(IpygpuError, match=cause):
         told(saved(path, **form))
+
+
+def test_rows_that_were_each_saved_as_one_cell_say_the_same(path):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        lines = FORMAT_1.read_text("utf-8-sig").splitlines()
+        csv.writer(file, delimiter=";", quoting=csv.QUOTE_ALL).writerows([line] for line in lines)
+    assert told(path) == told(FORMAT_1)
 
 
 def test_logs_that_were_joined_open_unless_a_row_ran_into_the_next(path):
@@ -213,6 +220,10 @@ def test_how_it_ends(path):
     assert "just after cell 3 of train.ipynb (4242) began." in told(path)
     writer.write(sample(1, gpu(0, 5, clients=(Client(9, None, False),))))
     assert f"process 9, with no size known. The log ends at {clock(1)}, with no cell running." in told(path)
+
+
+def test_the_peak_is_of_a_gpu_that_the_kernel_used(path):
+    assert "GPU 1 peaked at 1.0 GiB" in told(write(path, [sample(0, gpu(0, other=15000), gpu(1, 740))]))
 
 
 def test_a_simulated_gpu_is_kept_apart_and_labelled(path):

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from datetime import datetime
 from pathlib import Path
@@ -17,10 +18,12 @@ from hypothesis import strategies as st
 from ipygpu import IpygpuError
 from ipygpu.monitor.log import columns, summary
 from ipygpu.monitor.log.columns import Holder
+from ipygpu.monitor.log.recorder import Recorder
 from ipygpu.monitor.log.writer import LogWriter
 from ipygpu.nvidia.nvml import Client, Gpu
 from tests.monitor.fixtures.logs import MIB, START, gpu, rows, sample, told, write
 from tests.support.properties import untimed
+from tests.support.servers import until
 
 FIXTURES = Path(__file__).parent / "fixtures"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -197,6 +200,23 @@ if child:
     with open(path, encoding="utf-8", newline="") as file:
         assert {len(fields) for fields in csv.reader(file)} == {len(columns.COLUMNS)}
     assert [int(row["unix_time"]) - START for row in rows(path)] == [0, 1, 2, 99]
+
+
+def test_a_disk_that_hangs_holds_nobody_up_and_the_rows_follow_later(path):
+    answers = threading.Event()
+
+    class OnHungDisk(LogWriter):
+        def write(self, sample):
+            answers.wait()
+            super().write(sample)
+
+    recorder = Recorder(OnHungDisk(path), lambda: sample(0, gpu()))
+    recorder.add_sample()
+    recorder.add_cell_start("train.ipynb (4242)", 3, simulated=False)
+    assert not rows(path)
+    answers.set()
+    until(lambda: [row["status"] for row in rows(path)] == ["ok", "cell-start"])
+    recorder.close()
 
 
 def test_the_writer_imports_nothing_heavy():

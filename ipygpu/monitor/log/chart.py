@@ -21,7 +21,7 @@ _MARKED_CELLS = _MARKED_FAULTS = 40
 _HOVER_HOLDERS = 5
 _LABEL_SHARE = 0.04
 """How much of the chart's width a cell's label takes."""
-_TITLE_PIXELS = 24
+_TITLE_PIXELS = 30
 
 
 class Strip(NamedTuple):
@@ -55,7 +55,7 @@ def _strips(summary: Summary, words: Wording) -> list[Strip]:
 
 
 def _figure(summary: Summary, strips: list[Strip], words: Wording) -> Json:
-    height = 240 if len(strips) <= 2 else 120 if len(strips) <= 5 else 76
+    height = 240 if len(strips) <= 2 else 120 if len(strips) <= 5 else 80
     heights = [height if strip.is_gpu or len(strips) == 1 else min(height, 120) for strip in strips]
     whole, peak = sum(heights), report.fullest(summary)
     layout: Json = {
@@ -82,7 +82,7 @@ def _figure(summary: Summary, strips: list[Strip], words: Wording) -> Json:
         bottom, top = sum(heights[index + 1 :]) / whole, (sum(heights[index:]) - _TITLE_PIXELS) / whole
         layout[axis.replace("y", "yaxis")] = _axis(strip) | {"domain": [bottom, top]}
         corner = {"xref": "paper", "x": 0, "xanchor": "left", "yref": "paper", "y": top, "yanchor": "bottom"}
-        layout["annotations"].append({"text": figures.as_text(strip.title), "showarrow": False, **corner})
+        layout["annotations"].append({"text": figures.as_text(strip.title), "showarrow": False, "yshift": -4, **corner})
         layout["shapes"] += [_band(span, words, f"{_FAULT_COLOUR}40", bottom, top) for span in strip.faults]
         data += [trace | {"type": "scatter", "yaxis": axis} for trace in _traces(strip, peak, words)]
     return {"data": data, "layout": layout}

@@ -62,6 +62,7 @@ class Reader:
         self.path = path
         self._values = Values()
         self._columns: list[str] = []
+        self._delimiter = ","
         self._line_number = 0
         self._skipped = self._first_skipped = 0
 
@@ -70,8 +71,8 @@ class Reader:
         try:
             with self._open() as file:
                 lines = self._lines(file)
-                delimiter = self._find_header(lines)
-                yield from self._rows(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+                self._find_header(lines)
+                yield from self._rows(csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True))
         except UnreadableError as error:
             raise IpygpuError(f"Line {self._line_number} of {self.path} {error}.") from None
         except csv.Error as error:
@@ -127,8 +128,7 @@ class Reader:
                 line = line.replace("\0", "")
             yield line
 
-    def _find_header(self, lines: Iterator[str]) -> str:
-        """Gives the delimiter."""
+    def _find_header(self, lines: Iterator[str]) -> None:
         what = "is not a log of ipygpu's: it has no header with the columns time and memory_used_mib"
         for line in itertools.islice(lines, _LINES_ABOVE_HEADER):
             if "\0" in line:
@@ -138,12 +138,12 @@ class Reader:
                 what = "is nvidia-smi's CSV, and not a log of ipygpu's"
                 break
             for delimiter in ",;\t|":
-                names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+                names = _names(_unwrapped(_split(line, delimiter), delimiter))
                 if {"time", "unix_time"} & set(names) and {"memory_used_mib", "host_memory_used_mib"} & set(names):
                     if twice := [name for name in (*_STAMP, *_NUMBERS, *_TEXTS) if names.count(name) > 1]:
                         raise UnreadableError(f"has two columns called {twice[0]}. Rename or remove one")
-                    self._columns = names
-                    return delimiter
+                    self._columns, self._delimiter = names, delimiter
+                    return
         raise IpygpuError(f"{self.path} {what}. {_HOW_TO_LOG}")
 
     def _rows(self, records: Iterator[list[str]]) -> Iterator[Row]:
@@ -170,6 +170,7 @@ class Reader:
     def _fit(self, fields: list[str], first_line: int) -> None:
         """Give the row the header's width, unless its fields may have shifted."""
         width = len(self._columns)
+        fields[:] = _unwrapped(fields, self._delimiter)
         ours = (field for name, field in zip(self._columns, fields, strict=False) if name in _TEXTS)
         if first_line != self._line_number and any("\n" in field for field in ours):
             self._line_number = first_line
@@ -191,6 +192,15 @@ class Reader:
             self._skipped += 1
             self._first_skipped = self._first_skipped or self._line_number
         return None, False
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _unwrapped(fields: list[str], delimiter: str) -> list[str]:
+    """A spreadsheet that expects semicolons puts each whole row in one cell, and may save that in quotes."""
+    return _split(fields[0], delimiter) if len(fields) == 1 and "\n" not in fields[0] else fields
 
 
 def _names(header: list[str]) -> list[str]:

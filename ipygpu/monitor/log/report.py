@@ -16,10 +16,11 @@ from ipygpu.monitor.log.wording import Wording, amount
 SHOWN_RUNS = 4
 _SHOWN_FAULTS = 8
 _SHOWN_HOLDERS = 3
+_FEW_GPUS = 4
 _NEARLY_FULL = 0.9
 
 
-def page(summary: Summary) -> Page:
+def page(summary: Summary, *, expanded: bool = False) -> Page:
     words, runs = Wording(summary), summary.runs_in_order()
     span = f"{words.moment(summary.first)} to {words.time(summary.last)} ({words.zone})"
     hosts = listing(decode_text(host) for host in sorted(summary.hosts) if host)
@@ -33,22 +34,27 @@ def page(summary: Summary) -> Page:
         *(Mark("warning", note) for note in summary.notes),
     ]
     tables = [_last_sample(run, number if len(runs) > 1 else None, words) for number, run in reversed(numbered)]
+    # With many GPUs, a second table would push the chart off the screen.
+    shown = 2 if len(summary.gpus) <= _FEW_GPUS else 1
     return Page(
         Mark("info", headline),
         " · ".join(filter(None, subject)),
         steps=tuple(steps),
-        tables=tuple(table for table in tables[:2] if table.rows),
-        details=tuple(table for table in tables[2:] if table.rows),
+        tables=tuple(table for table in tables[:shown] if table.rows),
+        details=tuple(table for table in tables[shown:] if table.rows),
+        expanded=expanded,
     )
 
 
 def fullest(summary: Summary) -> Point | None:
-    """The highest share of any GPU's memory. A real GPU outranks a simulated one."""
+    """The highest share of any GPU's memory. On a shared machine, the GPUs that the log's kernel used come first."""
     peaks = [peak for device in sorted(summary.gpus, key=wording.in_order) if (peak := summary.gpus[device].peak())]
     has_totals = all(peak.row.total for peak in peaks)
 
-    def rank(peak: Point) -> tuple[bool, float]:
-        return not peak.row.is_simulated, peak.mib / (peak.row.total or 1) if has_totals else peak.mib
+    def rank(peak: Point) -> tuple[bool, bool, float]:
+        row = peak.row
+        is_used = decode_text(row.kernel) in (holder.name for holder in decode_holders(row.holders))
+        return not row.is_simulated, is_used, peak.mib / (row.total or 1) if has_totals else peak.mib
 
     return max(peaks, key=rank, default=None)
 
@@ -107,7 +113,7 @@ def _faults(summary: Summary, words: Wording) -> Iterator[Mark]:
         row, spans = fault.last, fault.seconds.spans()
         first, last = map(words.time, spans[-1])
         when = f"at {last}" if first == last else f"from {first} to {last}"
-        before = f", and {count(len(spans) - 1, 'time')} before" if len(spans) > 1 else ""
+        before = f", the last of {len(spans)} such gaps" if len(spans) > 1 else ""
         what = words.gpu(row) if row.gpu else f"any GPU{words.on(row.host)}"
         yield Mark("warning", f"No readings of {what} {when}{before}: {decode_text(row.reason)}")
 

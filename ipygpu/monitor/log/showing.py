@@ -17,7 +17,7 @@ def show(path: str, screen: Notebook | Terminal) -> None:
         if os.path.getsize(os.path.expanduser(path)) > _SLOW_BYTES:
             screen.progress(Page(Mark("pending", f"Reading {path}.")))
     log = summary.load(path)
-    screen.show(report.page(log))
+    screen.show(report.page(log, expanded=isinstance(screen, Terminal)))
     if isinstance(screen, Notebook):
         from ipygpu.monitor.log import chart
 
