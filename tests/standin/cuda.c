@@ -8,9 +8,19 @@ enum { OK = 0, INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_
 
 static int status = -1, visible[MAX_GPUS], n_visible;
 
+#ifdef _WIN32 /* getenv reads msvcrt's copy of the variables, which does not follow Python's os.environ */
+__declspec(dllimport) unsigned long __stdcall GetEnvironmentVariableA(const char *, char *, unsigned long);
+static const char *variable(const char *name) {
+    static char text[4096];
+    return GetEnvironmentVariableA(name, text, sizeof text) ? text : GetEnvironmentVariableA(name, NULL, 0) ? "" : NULL;
+}
+#else
+#define variable getenv
+#endif
+
 /* CUDA's indices: the fastest first, and otherwise NVML's order, which is that of the PCI bus. */
 static void number_devices(int *order, int count) {
-    const char *rule = getenv("CUDA_DEVICE_ORDER");
+    const char *rule = variable("CUDA_DEVICE_ORDER");
     int by_speed = !rule || strcmp(rule, "PCI_BUS_ID");
     for (int gpu = 0; gpu < count; gpu++) {
         int at = gpu;
@@ -27,9 +37,9 @@ static int card_of_instance(const char *name) {
 
 /* Indices, unique UUID prefixes or MIG instances; the list ends at the first entry that names no device. */
 static int apply_visible_devices(void) {
-    const char *p = getenv("CUDA_VISIBLE_DEVICES");
     int count = gpu_count(), order[MAX_GPUS];
     number_devices(order, count);
+    const char *p = variable("CUDA_VISIBLE_DEVICES");
     if (!p) for (; n_visible < count; n_visible++) visible[n_visible] = order[n_visible];
     while (p && *(p += strspn(p, " "))) {
         size_t n = strcspn(p, ",");
