@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import io
 import itertools
 import json
@@ -147,7 +148,7 @@ class Reader:
         raise IpygpuError(f"{self.path} {what}. {_HOW_TO_LOG}")
 
     def _rows(self, records: Iterator[list[str]]) -> Iterator[Row]:
-        width, number = len(self._columns), self._values.number
+        width, number = len(self._columns), functools.lru_cache(4096)(self._values.number)  # most figures repeat
         stamp_in, numbers_in, texts_in = map(self._getter, (_STAMP, _NUMBERS, _TEXTS))
         last_stamp, moment, is_simulated = None, None, False
         line_number = self._line_number

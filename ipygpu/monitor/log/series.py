@@ -71,9 +71,11 @@ class Series:
             return
         self._known.add(time)
         point = Point(mib, row)
-        _keep_higher(self._peaks, time // self.step, point)
-        if len(self._peaks) > MOST_POINTS:
-            self._thin()
+        kept = self._peaks.get(time // self.step)
+        if kept is None or mib >= kept.mib:  # most rows of a long log end here
+            _keep_higher(self._peaks, time // self.step, point)
+            if len(self._peaks) > MOST_POINTS:
+                self._thin()
         if time >= self._tail_start:
             _keep_higher(self._tail, time, point)
             if len(self._tail) > 2 * TAIL_SECONDS:
