@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
+from importlib import metadata
 from typing import TYPE_CHECKING, Literal
 
 from ipygpu.display import progress
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["widget", "html", "text"]
 _MANAGER = os.path.join("labextensions", "@jupyter-widgets", "jupyterlab-manager")
+_FIRST_MANAGER_FOR_IPYWIDGETS_8 = 5
 
 
 def best_mode(shell: InteractiveShell | None) -> Mode:
@@ -31,10 +34,21 @@ def best_mode(shell: InteractiveShell | None) -> Mode:
         return "html"
     own = os.path.join(os.path.dirname(os.path.dirname(server.python)), "share", "jupyter")
     folders = [own, *(folder for folder in jupyter_path() if folder not in ENV_JUPYTER_PATH)]
-    return "widget" if any(os.path.isdir(os.path.join(folder, _MANAGER)) for folder in folders) else "html"
+    manager = next(filter(os.path.isdir, (os.path.join(folder, _MANAGER) for folder in folders)), None)
+    return "widget" if manager and _suits_ipywidgets(manager) else "html"
 
 
 def is_colab_or_vscode() -> bool:
     if "google.colab" in sys.modules:
         return True
     return bool({"VSCODE_PID", "VSCODE_CWD"} & os.environ.keys()) and find_server(os.environ) is None
+
+
+def _suits_ipywidgets(manager: str) -> bool:
+    """The server's extension for ipywidgets 8 shows an error in place of a widget from ipywidgets 7."""
+    try:
+        with open(os.path.join(manager, "package.json"), encoding="utf-8") as file:
+            is_for_8 = int(json.load(file)["version"].partition(".")[0]) >= _FIRST_MANAGER_FOR_IPYWIDGETS_8
+        return is_for_8 != metadata.version("ipywidgets").startswith("7.")
+    except (OSError, ValueError, KeyError, metadata.PackageNotFoundError):
+        return False

@@ -281,6 +281,14 @@ def test_in_vs_code_the_widget_and_its_copy_are_one_output_that_is_replaced_at_a
     assert (copy[WIDGET], "2.0 GiB of 16" in copy["text/html"]) == (shown[WIDGET], True)
 
 
+def test_it_is_no_widget_where_the_kernel_has_ipywidgets_7_and_the_server_has_8(lab, start):
+    kernel = start()
+    assert any(WIDGET in data for data in kernel.run("%gpuwatch").displays)
+    layouts.write(lab.root / "old/ipywidgets-7.7.1.dist-info/METADATA", "Name: ipywidgets\nVersion: 7.7.1\n")
+    kernel.run(f"import sys; sys.path.insert(0, {str(lab.root / 'old')!r})")
+    assert not any(WIDGET in data for data in kernel.run("%gpuwatch").displays)
+
+
 def test_nbconvert_keeps_the_last_readings_as_old_ones_and_no_widget(lab):
     scenario = Scenario(lab, "used_mib=1024")
     change = f"""
