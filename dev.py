@@ -6,7 +6,7 @@
     python3 dev.py hardware [...]      compare ipygpu with a real GPU, using the frameworks of the Python that ran this
     python3 dev.py hardware --prepare  download what that needs into .hardware, for a machine with no network
     python3 dev.py lint                ruff, mypy and import-linter
-    python3 dev.py bench NAME [...]    run benchmarks/NAME_speed.py, such as check, memory or profile
+    python3 dev.py bench NAME [...]    run benchmarks/NAME_speed.py, such as check, memory or terminal
     python3 dev.py npm ARGUMENT...     npm for the sidebar: `ci`, then `run lint` or `run build`
 
 IPYGPU_VENV names another folder to use in place of `.venv`.

@@ -72,3 +72,11 @@ def test_a_real_terminal_gets_colour(lab, env):
     assert "\x1b[1;32m✓" in os.read(ours, 9999).decode()
     for descriptor in (ours, theirs):
         os.close(descriptor)
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [("check", "0 if no errors were found"), ("watch", "1 if there is no GPU"), ("pick", "1 if no GPU suits")],
+)
+def test_the_help_gives_each_command_its_own_statuses(lab, command, said):
+    assert said in " ".join(lab.cli(command, "--help").stdout.split())

@@ -162,7 +162,7 @@ int nvmlDeviceGetMemoryInfo_v2(handle h, memory_v2 *m) {
 }
 int nvmlDeviceGetUtilizationRates(handle h, unsigned *u) {
     DEVICE("util");
-    u[0] = u[1] = num(gpu, "util", "0");
+    u[0] = u[1] = num(gpu, "util", "0") + (time(NULL) + gpu) % (num(gpu, "util_swing", "0") + 1);
     return gpu_mig_mode(gpu) ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetTemperature(handle h, int sensor, unsigned *t) { DEVICE("temp"); (void)sensor; *t = num(gpu, "temp", "35"); return OK; }

@@ -160,7 +160,7 @@ class Terminal:
             rows = [[self.screen.buffer[y][x] for x in range(self.screen.columns)] for y in range(self.screen.lines)]
         page.set_content(
             "<style>i{display:inline-block;width:9px;font-style:normal;white-space:pre}div{height:18px}</style>"
-            f"<main style=\"display:inline-block;padding:12px;background:{background};font:15px/18px 'DejaVu Sans Mono'\">"
-            + "".join(f"<div>{''.join(map(cell, row))}</div>" for row in rows)
+            "<style>main{display:inline-block;padding:12px;font:15px/18px 'DejaVu Sans Mono',monospace}</style>"
+            f'<main style="background:{background}">' + "".join(f"<div>{''.join(map(cell, row))}</div>" for row in rows)
         )
         page.locator("main").screenshot(path=path)

@@ -9,7 +9,7 @@ from ipygpu.monitor.history import History
 from ipygpu.monitor.terminal import lines
 from ipygpu.monitor.terminal.lines import FAINT, Line
 
-LEAST_ROWS, MOST_ROWS, LEAST_WIDTH = 4, 12, 50
+LEAST_ROWS, MOST_ROWS, LEAST_WIDTH = 4, 14, 50
 _SECONDS_PER_COLUMN = 2
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = len("100% ")

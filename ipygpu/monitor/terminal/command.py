@@ -39,8 +39,7 @@ def run(*, once: bool, as_json: bool, log: str | None, demo: bool) -> bool:
 def _print_one(feed: Feed, *, as_json: bool, obstacle: str | None) -> bool:
     if not as_json:
         from ipygpu.monitor.terminal import layout  # while the driver starts
-    feed.wait(_GIVE_UP_SECONDS)
-    sample = feed.latest()
+    sample = feed.first(_GIVE_UP_SECONDS)
     if as_json:
         print(json.dumps(sample), flush=True)
     else:
@@ -49,7 +48,7 @@ def _print_one(feed: Feed, *, as_json: bool, obstacle: str | None) -> bool:
         _tell(f"This is one reading. {obstacle}")
     if feed.log_problem:
         raise IpygpuError(feed.log_problem)
-    return sample["status"] == "ok" and not any(device["error"] for device in sample["devices"])
+    return sample["status"] == "ok" and sample["fresh"] and not any(device["error"] for device in sample["devices"])
 
 
 def _only_log(feed: Feed) -> None:

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ipygpu.monitor import samples
@@ -30,6 +31,7 @@ class Feed:
         self._log_lock = threading.Lock()
         self._once = once
         self._is_over = False
+        self._count = 0
         self._arrived = threading.Event()
         self._names = Names()
         self._sampler = Sampler(demo=demo, interval=INTERVAL, on_change=self._sampled)
@@ -59,6 +61,15 @@ class Feed:
         self._arrived.clear()
         return True
 
+    def first(self, seconds: float) -> dict[str, Any]:
+        """The first sample that is current or, after that long, whatever there is."""
+        deadline = time.monotonic() + seconds
+        self.wait(seconds)
+        # Where imports are slow, as from a network's disk, the first can be old before its notebooks are named.
+        while not (sample := self.latest())["fresh"] and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return sample
+
     def latest(self) -> dict[str, Any]:
         """In the form of the server's `sample` route. It never waits."""
         is_fresh, sample = self._sampler.is_fresh, self._sampler.latest()
@@ -73,7 +84,11 @@ class Feed:
             return
         self._is_over = self._once
         sample = self._sampler.latest()
-        self._names.update(sample, _PATIENCE_FOR_ONE if self._once else _PATIENCE_IN_A_SERIES)
+        # A log records the running cell, so it asks each time. Otherwise the servers are spared every second question.
+        if self._log or self._count % 2 == 0 or self._names.has_strangers(sample):
+            with suppress(Exception):  # it would end the sampler's thread, and readings matter more than names
+                self._names.update(sample, _PATIENCE_FOR_ONE if self._once else _PATIENCE_IN_A_SERIES)
+        self._count += 1
         if self._log:
             self._record(samples.to_dict(sample, self._names.owners()))
         self._arrived.set()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from rich.cells import cell_len
+
 from ipygpu.display.words import size
 from ipygpu.monitor.terminal import lines
 from ipygpu.monitor.terminal.lines import FAINT, Line
@@ -30,7 +32,7 @@ class Holder(NamedTuple):
 
     @property
     def activity_style(self) -> str:
-        return lines.WARNING if self.is_idle else FAINT
+        return lines.IDLE if self.is_idle else FAINT
 
 
 def of(device: dict[str, Any], now: float, encoding: str) -> list[Holder]:
@@ -44,7 +46,7 @@ def of(device: dict[str, Any], now: float, encoding: str) -> list[Holder]:
                 lines.inert(holder["name"], encoding),
                 holder["memory_used"],
                 lines.inert(_activity(holder, now), encoding),
-                lines.HOLDER_COLOURS[index % len(lines.HOLDER_COLOURS)] if is_someone else lines.GREY,
+                lines.HOLDER_COLOURS[index % len(lines.HOLDER_COLOURS)] if is_someone else FAINT,
                 is_minor=holder["kind"] == "unattributed" and is_small,
                 is_idle=holder["state"] == "idle",
             )
@@ -68,7 +70,7 @@ class Lister:
         """With no `width`, no name is shortened."""
         self._names: Collection[str] = {holder.name for holder in everyone}
         self._width = width
-        self._name_width = max((lines.cell_len(holder.name) for holder in everyone if holder.activity), default=0)
+        self._name_width = max((cell_len(holder.name) for holder in everyone if holder.activity), default=0)
         self.left_out = 0
         """How many holders have been counted and not named."""
 
@@ -79,12 +81,12 @@ class Lister:
         return [*map(self._row, holders[: count - 1]), self.in_a_row(holders[count - 1 :], self._width)]
 
     def _row(self, holder: Holder) -> Line:
-        start: Line = [("■ ", holder.colour), (f"{holder.amount:>{_SIZE_WIDTH}}  ", "")]
+        start: Line = [("● ", holder.colour), (f"{holder.amount:>{_SIZE_WIDTH}}  ", "")]
         end: Line = [(f"  {holder.activity}", holder.activity_style)] if holder.activity else []
         if self._width is None:
             return [*start, (lines.padded(holder.name, self._name_width if end else 0), ""), *end]
         room = self._width - lines.length(start)
-        if room - lines.length(end) < min(_SHORTEST_NAME, lines.cell_len(holder.name)):
+        if room - lines.length(end) < min(_SHORTEST_NAME, cell_len(holder.name)):
             end = []
         room -= lines.length(end)
         name = lines.shortened(holder.name, max(room, 3), self._names)
@@ -105,14 +107,14 @@ class Lister:
         def joined(names: list[str]) -> Line:
             line: Line = []
             for holder, name in zip(holders, names, strict=False):
-                line += [("  ■ " if line else "■ ", holder.colour), (f"{holder.amount}  {name}", "")]
+                line += [("  ● " if line else "● ", holder.colour), (f"{holder.amount}  {name}", "")]
                 if with_activity and holder.activity:
                     line.append((f" {holder.activity}", holder.activity_style))
             return [*line, (_more(holders[shown:], with_size=width > 2 * _SHORTEST_NAME), FAINT)]
 
         names = [holder.name for holder in holders[:shown]]
         room = width - lines.length(joined([""] * shown))
-        sizes = [lines.cell_len(name) for name in names]
+        sizes = [cell_len(name) for name in names]
         least = _SHORTEST_NAME if shown > 1 or with_activity else 8
         for longest in range(max(least, min(max(sizes), room)), least - 1, -1):
             if sum(min(longest, length) for length in sizes) <= room:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
+from typing import Any
 
 if sys.platform == "win32":
     import msvcrt
@@ -49,7 +50,7 @@ else:
     class Keyboard:
         def __init__(self) -> None:
             self.is_present = os.isatty(0)
-            self._usual_modes: list[object] | None = None
+            self._usual_modes: list[Any] | None = None
             self._woken, self._waker = os.pipe()
             os.set_blocking(self._waker, False)
 

@@ -90,7 +90,7 @@ def _body(sample: Sample, history: History, window: Window, room: int) -> _Body:
     if chart_rows >= charts.LEAST_ROWS and window.width >= charts.LEAST_WIDTH:
         recent = charts.Charts(history, sample["time"], window.width)
         for block, device in zip(blocks, devices, strict=True):
-            block += [] if device["error"] else [[], *recent.of(device, chart_rows)]
+            block.extend([] if device["error"] else [[], *recent.of(device, chart_rows)])
     gap: list[Line] = [[]] if spare > len(devices) else []
     found = [table.heading(), *(line for block in blocks for line in [*block, *gap])]
     return _Body([[], *found] if spare else found, [*_counted(lister), *table.left_out])
@@ -112,7 +112,7 @@ def _one_line_each(
         names = lister.in_a_row(listed[position], beside)
         found.append([*table.row(position, everyone[position]), *([("  ", ""), *names] if beside >= 8 else [])])
     rest = [device["index"] for device in devices[shown:]]
-    gpus = [f"GPUs {rest[0]} to {rest[-1]}"] if len(rest) > 1 else [f"GPU {index}" for index in rest]
+    gpus = [f"GPUs {rest[0]} to {rest[-1]}"] if len(rest) > 2 else [f"GPU {index}" for index in rest]
     return _Body(found, [*gpus, *_counted(lister), *table.left_out])
 
 
@@ -163,13 +163,18 @@ def _verdict(sample: Sample) -> Line:
     if failed == len(devices):
         return [("No GPU can be read", BAD)]
     if len(devices) == 1:
-        return [("The GPU is free", GOOD) if free else ("The GPU is not free", "bold")]
+        return [("The GPU is free", GOOD) if free else (f"The GPU is not free{_memory_left(devices[0])}", "bold")]
     if len(free) == len(devices):
         return [(f"All {len(devices)} GPUs are free", GOOD)]
     line: Line = [
         (f"{len(free)} of {len(devices)} GPUs free: {', '.join(free)}", GOOD) if free else ("No GPU is free", "bold")
     ]
     return [*line, (" · ", ""), (f"{failed} can't be read", BAD)] if failed else line
+
+
+def _memory_left(device: dict[str, Any]) -> str:
+    used, total = device["memory_used"], device["memory_total"]
+    return "" if used is None or not total else f": {size(max(0, total - used))} left"
 
 
 def _clock(moment: float) -> str:

@@ -11,11 +11,10 @@ Piece = tuple[str, str]
 Line = list[Piece]
 
 # Tones of middling brightness, which read on light and on dark. A terminal's own yellow and blue often do not.
-GOOD, WARNING, BAD, FAINT = "bold #2e9e4f", "bold #c2700f", "bold #e0443e", "dim"
-HOLDER_COLOURS = ("#3b8bd9", "#a463d6", "#1fa5a5", "#d1568f")
-GREY = "#8a8a8a"
+GOOD, WARNING, BAD, IDLE, FAINT = "bold color(28)", "bold color(166)", "bold color(196)", "color(166)", "dim"
+HOLDER_COLOURS = ("color(33)", "color(164)", "color(30)", "color(136)")
 
-_MARKS = "█▇▆▅▄▃▂▁━─■·×°…"
+_MARKS = "█▇▆▅▄▃▂▁■─●·×°…"
 _PLAIN_MARKS = "###==___#.*|x ~"  # each as wide as the mark that it stands for
 _TO_PLAIN = str.maketrans(_MARKS, _PLAIN_MARKS)
 

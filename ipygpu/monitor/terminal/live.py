@@ -26,12 +26,16 @@ def show(feed: Feed) -> None:
         try:
             view.run()
         except OSError:
-            if sys.stdout.isatty():
+            if not _has_hung_up():
                 raise
-            # The terminal has hung up, and what could not be written would fail again at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         finally:
             view.give_back()
+    if _has_hung_up():  # what could not be written would fail again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _has_hung_up() -> bool:
+    return not os.isatty(sys.stdout.fileno())
 
 
 @contextmanager

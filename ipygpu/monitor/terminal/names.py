@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 from concurrent import futures
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +17,7 @@ import psutil
 from ipygpu.monitor.samples import Owner, Sample
 from ipygpu.system.tasks import spawn
 
-_ANSWER_LIFETIME = 3.0
+_ANSWER_LIFETIME = 4.0
 _RETRY_SECONDS = 5.0
 
 
@@ -74,10 +74,13 @@ class Names:
         self._origins: dict[tuple[int, ...], _Origin] = {}
         self._enquiries: dict[tuple[int, str], _Enquiry] = {}
 
+    def has_strangers(self, sample: Sample) -> bool:
+        """Whether it has a process that the last update did not."""
+        return not _lineages(sample) <= self._origins.keys()
+
     def update(self, sample: Sample, patience: float) -> None:
         """Ask the servers of the sample's processes, and wait for at most `patience` seconds."""
-        lineages = {identity.lineage for identity in sample.identities.values() if identity and identity.lineage}
-        self._origins = {lineage: self._origins.get(lineage) or _origin(lineage) for lineage in lineages}
+        self._origins = {lineage: self._origins.get(lineage) or _origin(lineage) for lineage in _lineages(sample)}
         files = {file for origin in self._origins.values() for file in origin.server_files}
         self._enquiries = {file: self._enquiries.get(file) or _Enquiry(*file) for file in files}
         futures.wait([question for enquiry in self._enquiries.values() if (question := enquiry.ask())], patience)
@@ -99,6 +102,11 @@ class Names:
         }
 
 
+def _lineages(sample: Sample) -> set[tuple[int, ...]]:
+    """Another user's process has none."""
+    return {identity.lineage for identity in sample.identities.values() if identity and identity.lineage}
+
+
 def _origin(lineage: tuple[int, ...]) -> _Origin:
     """A kernel's children inherit its variables, so the kernel is the outermost process that has them."""
     sessions: dict[int, str] = {}
@@ -117,15 +125,18 @@ def _origin(lineage: tuple[int, ...]) -> _Origin:
     return _Origin(kernel_pid, os.path.basename(nearest or ""), _server_files(lineage[1:], arguments))
 
 
-def _server_files(ancestors: Iterable[int], kernel_arguments: list[str]) -> tuple[tuple[int, str], ...]:
+def _server_files(ancestors: tuple[int, ...], kernel_arguments: list[str]) -> tuple[tuple[int, str], ...]:
     """A kernel's connection file shows where its server's runtime folder is, even if this shell has another."""
-    from jupyter_core.paths import jupyter_runtime_dir
+    for folder in _runtime_folders(kernel_arguments):
+        paths = {pid: os.path.join(folder, f"jpserver-{pid}.json") for pid in ancestors}
+        if found := tuple((pid, path) for pid, path in paths.items() if os.path.isfile(path)):
+            return found
+    return ()
 
+
+def _runtime_folders(kernel_arguments: list[str]) -> Iterator[str]:
     connection_files = [path for path in kernel_arguments if os.path.basename(path).startswith("kernel-")]
-    folders = [*filter(os.path.isabs, map(os.path.dirname, connection_files)), jupyter_runtime_dir()]
-    found = {}
-    for pid in ancestors:
-        paths = (os.path.join(folder, f"jpserver-{pid}.json") for folder in folders)
-        if path := next(filter(os.path.isfile, paths), None):
-            found[pid] = path
-    return tuple(found.items())
+    yield from filter(os.path.isabs, map(os.path.dirname, connection_files))
+    from jupyter_core.paths import jupyter_runtime_dir  # last, because it is slow to import
+
+    yield jupyter_runtime_dir()

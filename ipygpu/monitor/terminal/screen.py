@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import io
+import itertools
 import os
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from ipygpu.monitor.terminal.lines import Line
 
 _USUAL_SIZE = os.terminal_size((80, 24))
@@ -65,20 +66,25 @@ def width_for_printing() -> int:
 
 def print_lines(lines: list[Line]) -> None:
     lines = [_trimmed(line) for line in lines]
-    if not sys.stdout.isatty() or _is_dumb():
+    if sys.stdout.isatty() and not _is_dumb() and _enable_escape_codes():
+        print("\n".join(map(_styled, lines)), flush=True)
+    else:
         print("\n".join("".join(text for text, _ in line) for line in lines), flush=True)
-        return
-    from rich.segment import Segment, Segments
-    from rich.style import Style
-
-    pieces = (piece for line in lines for piece in [*line, ("\n", "")])
-    _console().print(Segments([Segment(text, Style.parse(style)) for text, style in pieces]), crop=False, end="")
 
 
-def _console() -> Console:
+def _styled(line: Line) -> str:
+    return "".join(text.join(_codes(style)) for text, style in line)
+
+
+@functools.cache
+def _codes(style: str) -> tuple[str, str]:
+    """What turns a style on and off. rich fits its colour to the terminal, and obeys NO_COLOR."""
     from rich.console import Console
 
-    return Console(force_terminal=True)
+    output = io.StringIO()
+    Console(file=output, force_terminal=True, legacy_windows=False, width=80).print("|", style=style or None, end="")
+    before, _, after = output.getvalue().partition("|")
+    return before, after
 
 
 def _trimmed(line: Line) -> Line:
@@ -92,57 +98,56 @@ class Screen:
     """The whole window. It sends only what has changed, which matters over ssh."""
 
     def __init__(self) -> None:
-        self._console = _console()
         self._shown: list[Line] = []
         self._size: os.terminal_size | None = None
 
     def enter(self) -> None:
         self.forget()
-        self._send(_ENTER)
+        _send(_ENTER)
 
     def leave(self) -> None:
         # A terminal that has no second screen keeps the picture, so the prompt must go below it.
-        self._send(f"\x1b[{size().lines};1H{_CLEAR_REST_OF_LINE}{_LEAVE}")
+        _send(f"{_move_to(size().lines - 1, 0)}{_CLEAR_REST_OF_LINE}{_LEAVE}")
 
     def forget(self) -> None:
         """The next drawing starts afresh."""
         self._size = None
 
     def draw(self, lines: list[Line], window: os.terminal_size) -> None:
-        lines = [_trimmed(line) for line in lines]
-        changes = []
+        start = ""
         if window != self._size:
-            self._size, self._shown = window, [[] for _ in lines]
-            changes.append(_CLEAR)
-        for row, (old, new) in enumerate(zip(self._shown, lines, strict=True)):
-            if old != new:
-                kept, column = _unchanged_start(old, new)
-                # Cleared first: after a character in the last column, clearing would take that character too.
-                changes.append(f"\x1b[{row + 1};{column + 1}H{_CLEAR_REST_OF_LINE}{self._styled(new[kept:])}")
+            self._size, self._shown, start = window, [[] for _ in lines], _CLEAR
+        rows = enumerate(zip(self._shown, lines, strict=True))
+        changes = [_change(row, _trimmed(old), _trimmed(new)) for row, (old, new) in rows if old != new]
         self._shown = lines
-        self._send("".join(changes))
-
-    def _styled(self, line: Line) -> str:
-        from rich.segment import Segment, Segments
-        from rich.style import Style
-
-        with self._console.capture() as capture:
-            segments = [Segment(text, Style.parse(style)) for text, style in line]
-            self._console.print(Segments(segments), crop=False, end="")
-        return capture.get()
-
-    def _send(self, text: str) -> None:
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        _send(start + "".join(changes))
 
 
-def _unchanged_start(old: Line, new: Line) -> tuple[int, int]:
-    """How many pieces can stay, and their width. Terminals disagree on wide characters, so none is counted past."""
+def _send(text: str) -> None:
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def _move_to(row: int, column: int) -> str:
+    return f"\x1b[{row + 1};{column + 1}H"
+
+
+def _change(row: int, old: Line, new: Line) -> str:
+    """What turns one line into the other."""
+    if not all(text.isascii() or _is_narrow(text) for text, _ in [*old, *new]):
+        # Terminals disagree on the width of some characters, so no column is counted past one.
+        return _move_to(row, 0) + _CLEAR_REST_OF_LINE + _styled(new)
+    before, after = ([(letter, style) for text, style in line for letter in text] for line in (old, new))
+    changed = [column for column, cell in enumerate(after) if before[column : column + 1] != [cell]]
+    codes = _move_to(row, len(after)) + _CLEAR_REST_OF_LINE if len(after) < len(before) else ""
+    if changed:
+        runs = itertools.groupby(after[changed[0] : changed[-1] + 1], key=lambda cell: cell[1])
+        pieces = [("".join(letter for letter, _ in cells), style) for style, cells in runs]
+        codes += _move_to(row, changed[0]) + _styled(pieces)
+    return codes
+
+
+def _is_narrow(text: str) -> bool:
     from rich.cells import cell_len
 
-    kept = column = 0
-    for before, after in zip(old, new, strict=False):
-        if before != after or cell_len(after[0]) != len(after[0]):
-            break
-        kept, column = kept + 1, column + len(after[0])
-    return kept, column
+    return all(cell_len(letter) == 1 for letter in set(text))

@@ -106,7 +106,7 @@ def _unix_socket_of(process: psutil.Process, path: str) -> socket.socket:
 
 def _encrypted(channel: socket.socket) -> socket.socket:
     """The certificate is not checked. It names the host and not its loopback, and the listener is already known."""
-    import ssl
+    import ssl  # some builds of Python lack it
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False

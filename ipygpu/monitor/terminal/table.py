@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rich.cells import cell_len
+
 from ipygpu.monitor.terminal import lines
 from ipygpu.monitor.terminal.holders import Holder
 from ipygpu.monitor.terminal.lines import BAD, FAINT, GOOD, WARNING, Line
@@ -26,7 +28,7 @@ class _Column(NamedTuple):
 
     @property
     def width(self) -> int:
-        return max(self.least, len(self.title), *map(lines.cell_len, self.cells))
+        return max(self.least, len(self.title), *map(cell_len, self.cells))
 
     def aligned(self, text: str) -> str:
         return lines.padded(text, self.width) if self.is_text else text.rjust(self.width)
@@ -116,6 +118,6 @@ def _bar(device: Device, holders: Sequence[Holder], width: int) -> Line:
         held += holder.memory or 0
         end = min(filled, max(1, round(width * held / total)))
         if end > drawn:
-            bar.append(("━" * (end - drawn), holder.colour))
+            bar.append(("■" * (end - drawn), holder.colour))
             drawn = end
-    return [*bar, ("━" * (filled - drawn), lines.GREY), ("─" * (width - filled), FAINT)]
+    return [*bar, ("■" * (filled - drawn), FAINT), ("─" * (width - filled), FAINT)]
