@@ -221,15 +221,15 @@ def test_a_saved_panel_has_the_last_readings_and_is_plainly_old(lab, ui, theme):
     notebooks.run()
     expect_live(panel)
     scenario.set("used_mib=9500;procs=self:6144,4000001:3072;util=87")
-    without_widget = notebooks.save_with("sent.ipynb", "6.0 GiB")
+    without_widget = notebooks.save_with("sent.ipynb", "9.3 GiB of 16.0 GiB")
     keep_panel(ui, f"panel-one-live-{theme}")
 
     notebooks.open("sent.ipynb")  # its kernel lives on, but can no longer reach this output
     assert notebooks.is_trusted()
-    expect_saved(ui, "6.0 GiB")
+    expect_saved(ui, "9.3 GiB of 16.0 GiB")
     keep_panel(ui, f"panel-one-saved-{theme}")
 
     notebooks.open("sent-again.ipynb", without_widget.replace("import ctypes;", "import ctypes ;"))
     assert not notebooks.is_trusted()
-    expect_saved(ui, "6.0 GiB")
+    expect_saved(ui, "9.3 GiB of 16.0 GiB")
     keep_panel(ui, f"panel-one-untrusted-{theme}")
