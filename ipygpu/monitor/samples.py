@@ -14,6 +14,7 @@ SCHEMA = 1
 Status = Literal["ok", "starting", "no-gpu", "error", "asleep", "stalled"]
 HolderKind = Literal["notebook", "process", "desktop", "unattributed"]
 _KINDS = get_args(HolderKind)
+_NOT_IN_JSON = ("clients", "compute_mode", "memory_reserved")
 _LEAST_UNATTRIBUTED = 2**20
 
 
@@ -85,7 +86,7 @@ def _device(gpu: Gpu, identities: Mapping[int, Identity | None], owners: Mapping
         name = "host and unattributed" if gpu.memory_is_shared else "unattributed"
         holders["unattributed"] = _holder("unattributed", name) | {"memory_used": rest}
     ranked = sorted(holders.values(), key=_rank)
-    readings = {name: value for name, value in vars(gpu).items() if name not in ("clients", "compute_mode")}
+    readings = {name: value for name, value in vars(gpu).items() if name not in _NOT_IN_JSON}
     return readings | {
         "throttled_by": list(gpu.throttled_by),
         "is_free": is_free(gpu, identities),

@@ -67,6 +67,8 @@ class Gpu:
     throttled_by: tuple[str, ...] = ()
     compute_mode: ComputeMode = "shared"
     """An exclusive GPU takes one process at a time, and a prohibited one takes none."""
+    memory_reserved: int = 0
+    """What the driver keeps for itself, where that is not counted in `memory_used`."""
     error: str | None = None
     clients: tuple[Client, ...] = ()
 
@@ -166,7 +168,14 @@ class Nvml:
         self._uuids_and_names[index] = uuid, name
         used, total = (memory.used, memory.total) if memory else (None, None)
         return Gpu(
-            index, uuid, name, used, total, memory_is_shared=code == _NOT_SUPPORTED, clients=self._clients(handle)
+            index,
+            uuid,
+            name,
+            used,
+            total,
+            memory_is_shared=code == _NOT_SUPPORTED,
+            memory_reserved=getattr(memory, "reserved", 0),
+            clients=self._clients(handle),
         )
 
     def _clients(self, handle: object) -> tuple[Client, ...]:

@@ -50,9 +50,8 @@ def ranked(
         on_it = [claim for claim in claims if claim.is_on(gpu.uuid)]
         is_unused = is_free(gpu, reading.identities)
         is_full = (gpu.memory_used or 0) - _own(gpu, own_pid) > _NEARLY_FULL * (gpu.memory_total or 0)
-        is_short = (
-            is_full and not is_unused and not request.min_free
-        )  # with a minimum, the user has said what is enough
+        # With a minimum, the user has said what is enough.
+        is_short = is_full and not is_unused and not request.min_free
         candidates.append(Candidate(gpu, is_unused, obstacle, len(on_it), _is_promised(gpu, on_it, request), is_short))
     return sorted(candidates, key=_rank)
 
@@ -83,7 +82,7 @@ def _rank(candidate: Candidate) -> tuple[float, ...]:
 def _memory_free(gpu: Gpu) -> int | None:
     if gpu.memory_used is None or gpu.memory_total is None:
         return None
-    return max(gpu.memory_total - gpu.memory_used, 0)
+    return max(gpu.memory_total - gpu.memory_reserved - gpu.memory_used, 0)
 
 
 def _own(gpu: Gpu, own_pid: int | None) -> int:
@@ -103,7 +102,7 @@ def _obstacle(
         "prohibited": gpu.compute_mode == "prohibited",
         "mig": is_instance(gpu) and request.count > 1 and own_pid is None,
         "memory-unknown": free is None and request.min_free > 0,
-        "too-small": (gpu.memory_total or 0) < request.min_free,
+        "too-small": (gpu.memory_total or 0) - gpu.memory_reserved < request.min_free,
         "exclusive": gpu.compute_mode == "exclusive" and is_taken and own_pid is None,
         "memory": (free or 0) + _own(gpu, own_pid) < request.min_free,
     }

@@ -195,6 +195,9 @@ FOLLOWED = {
     "test_the_wrong_environment_is_swapped_and_then_repaired_too": [
         "doctor/rules/environment.py:_switch_to: offer(...)",
     ],
+    "test_a_wrapped_kernel_in_the_wrong_environment_is_offered_a_new_kernel_that_works": [
+        "frameworks/base/fixes.py:_for_a_wrapped_kernel: shell_command(ipygpu fix --python)",
+    ],
     "test_the_other_interpreter_is_ready_when_checked": [
         "doctor/rules/environment.py:_switch_to: shell_command(ipygpu check --python)",
     ],

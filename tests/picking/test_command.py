@@ -57,6 +57,7 @@ FAILURES = {
     "-1": ("", THREE, {VISIBLE: "-1"}, 1, "allows no GPU"),
     "a repeat": ("", THREE, {VISIBLE: "1,1"}, 1, "allows no GPU"),
     "more than there are": ("4 --wait", THREE, {}, 1, "lists only 3"),
+    "the driver's reserve is not free": ("--min-free 15", "used_mib=900;reserved_mib=400", {}, 1, "14.7 GiB"),
     "more than any has": ("--min-free 17 --wait", THREE, {}, 1, "none of the 3 GPUs"),
     "the only one is too small": ("--min-free 17", "", {}, 1, "GPU 0 can't suit (too small)"),
     "none has room": ("--min-free 13", THREE, {VISIBLE: "0,1"}, 1, "The nearest is GPU 1, with 12.1 GiB free."),

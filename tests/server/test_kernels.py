@@ -133,6 +133,7 @@ def test_a_wrapped_kernel_is_offered_a_first_cell_that_works_and_no_saving(lab, 
     assert faults(kernel.json("%gpucheck")) == []
 
 
+@pytest.mark.follows("wrong-environment")
 def test_a_wrapped_kernel_in_the_wrong_environment_is_offered_a_new_kernel_that_works(lab, env, make_env):
     lab.bashrc(f'export PATH="{env.with_ipygpu().python.parent}:$PATH"')
     bare = make_env("bare", tensorflow=False).with_ipygpu()
