@@ -1,38 +1,15 @@
 """The sidebar and the status bar, over the stand-in driver and under a base_url."""
 
 import re
-from contextlib import suppress
 
 import psutil
 import pytest
-from playwright.sync_api import TimeoutError as PageTimeoutError
 from playwright.sync_api import expect
 
 from tests.support import layouts
 from tests.support.servers import Scenario, until
-from tests.support.ui import THEMES
 
 pytestmark = pytest.mark.browser
-
-
-def row(ui, name):
-    return ui.sidebar.get_by_role("listitem").filter(has_text=name)
-
-
-def from_palette(page, words, command, shows=None):
-    """A page that is still loading may miss the shortcut, close the palette, or undo what the command `shows`."""
-
-    def attempt():
-        page.keyboard.press("Control+Shift+c")
-        with suppress(PageTimeoutError):
-            page.locator(".lm-CommandPalette-input").fill(words, timeout=5000)
-            page.locator(f'.lm-CommandPalette-item[data-command="{command}"]').click(timeout=5000, no_wait_after=True)
-            if shows:
-                shows.wait_for(timeout=5000)
-            return True
-        return False
-
-    until(attempt)
 
 
 def test_notebooks_are_named_followed_opened_and_shut_down(lab, ui):
@@ -42,22 +19,22 @@ def test_notebooks_are_named_followed_opened_and_shut_down(lab, ui):
     scenario.set(f"used_mib=9000;procs={train_pid}:6144,{old_pid}:2048")
     ui.visit()
     ui.open_sidebar()
-    expect(row(ui, "train.ipynb")).to_contain_text("6.0 GiB")
-    expect(row(ui, "old.ipynb")).to_contain_text(re.compile(r"idle for \d+ s.*2\.0 GiB"))
-    expect(row(ui, "unattributed")).to_contain_text("808 MiB")
+    expect(ui.row("train.ipynb")).to_contain_text("6.0 GiB")
+    expect(ui.row("old.ipynb")).to_contain_text(re.compile(r"idle for \d+ s.*2\.0 GiB"))
+    expect(ui.row("unattributed")).to_contain_text("808 MiB")
 
     odd = "<img src=x onerror=alert(1)>.ipynb"
     (lab.work / "runs/old.ipynb").rename(lab.work / odd)
     server.request(f"api/sessions/{old['id']}", "PATCH", {"path": odd, "name": odd})
-    expect(row(ui, odd)).to_contain_text("2.0 GiB")
+    expect(ui.row(odd)).to_contain_text("2.0 GiB")
     assert ui.sidebar.locator("img").count() == 0
 
     train.execute("while True: pass")
-    expect(row(ui, "train.ipynb")).to_contain_text("busy for")
+    expect(ui.row("train.ipynb")).to_contain_text("busy for")
     scenario.set(f"used_mib=12000;procs={train_pid}:9216,{old_pid}:2048")
-    expect(row(ui, "train.ipynb")).to_contain_text("9.0 GiB")
+    expect(ui.row("train.ipynb")).to_contain_text("9.0 GiB")
 
-    row(ui, odd).get_by_role("button").first.press("Enter")
+    ui.row(odd).get_by_role("button").first.press("Enter")
     expect(page.locator(".lm-DockPanel .lm-TabBar-tab.lm-mod-current")).to_contain_text(odd)
 
     for answer in ("Cancel", "Shut Down"):
@@ -65,7 +42,7 @@ def test_notebooks_are_named_followed_opened_and_shut_down(lab, ui):
         ui.sidebar.get_by_label("Shut down the kernel of train.ipynb").click()
         expect(page.locator(".jp-Dialog")).to_contain_text("it is running a cell")
         page.locator(".jp-Dialog").get_by_role("button", name=answer).click()
-    expect(row(ui, "train.ipynb")).to_have_count(0)
+    expect(ui.row("train.ipynb")).to_have_count(0)
     until(lambda: not psutil.pid_exists(train_pid))
     assert psutil.pid_exists(old_pid)
 
@@ -90,7 +67,7 @@ def test_checking_a_busy_kernel_that_has_no_ipygpu_and_saving_a_repair(lab, ui, 
     assert "ml-gpu" in ui.server.request("api/kernelspecs")[1]["kernelspecs"]
     dialog.get_by_role("button", name="Close").click()
 
-    from_palette(ui.page, "Check This Notebook", "ipygpu:check-notebook")
+    ui.from_palette("Check This Notebook", "ipygpu:check-notebook")
     expect(dialog).to_contain_text("GPU check: train.ipynb")
 
 
@@ -175,53 +152,15 @@ def test_in_notebook_7(lab, ui):
     scenario.set(f"used_mib=3072;procs={server.holder('train.ipynb')[2]}:3072")
     ui.visit("notebooks/train.ipynb")
     until(lambda: server.request("api/kernels")[1][0]["connections"])
-    from_palette(ui.page, "Show GPU Memory", "ipygpu:show-sidebar", shows=row(ui, "train.ipynb"))
-    expect(row(ui, "train.ipynb")).to_contain_text("3.0 GiB")
+    row_in_focused_sidebar = ui.page.locator("#ipygpu-sidebar:focus li", has_text="train.ipynb")
+    ui.from_palette("Show GPU Memory", "ipygpu:show-sidebar", shows=row_in_focused_sidebar)
+    expect(ui.row("train.ipynb")).to_contain_text("3.0 GiB")
     ui.keep("notebook-7")
     ui.sidebar.get_by_role("button", name="Check this notebook").click()
     expect(ui.page.locator(".jp-Dialog")).to_contain_text("GPU check: train.ipynb")
+    ui.answer("Close")
 
-
-@pytest.mark.parametrize("theme", THEMES)
-def test_one_and_eight_gpus_fit_a_narrow_and_a_wide_sidebar(lab, ui, theme):
-    scenario, server, page = Scenario(lab), ui.serve(theme=theme), ui.page
-    train, sweep = (server.holder(name) for name in ("train.ipynb", "learning-rate-sweep-december.ipynb"))
-    train[1].execute("import time; time.sleep(300)")
-    common = "util=93;temp=71;power_mw=231000"
-
-    def hold(mib):
-        return f"gpu0.procs={train[2]}:{mib},{sweep[2]}:3100;gpu0.graphics=1:420;gpu0.used_mib={mib + 3800}"
-
-    def resize(width):
-        handle = page.locator("#jp-main-split-panel > .lm-SplitPanel-handle").first.bounding_box()
-        page.mouse.move(handle["x"], 400)
-        page.mouse.down()
-        page.mouse.move(width, 400)
-        page.mouse.up()
-
-    scenario.set(f"{common};{hold(200)}")
-    page.set_viewport_size({"width": 1240, "height": 860})
-    ui.visit()
-    ui.open_sidebar()
-    ui.sidebar.get_by_label("History shown").select_option("120")
-    for second in range(30 if ui.keeps_pictures else 0):  # something for the chart to show
-        utilization = 33 if second % 9 == 7 else 93
-        scenario.set(f"{common};{hold(min(9200, 200 + 900 * second))};util={utilization}")
-        page.wait_for_timeout(1000)
-    resize(440)
-    legend = ui.sidebar.locator(".ipygpu-legend").bounding_box()
-    top = ui.sidebar.bounding_box()
-    ui.keep(
-        f"sidebar-{theme}",
-        clip=top | {"x": 0, "width": top["x"] + top["width"], "height": legend["y"] + legend["height"] - top["y"]},
-    )
-
-    others = f"procs={train[2]}:7000;used_mib=7300;gpu2.used_mib=15900;gpu2.procs=4194000:15600;gpu3.throttle=32"
-    for count in (1, 8):
-        scenario.set(f"count={count};{common};{hold(9200)};{others}")
-        expect(ui.sidebar.locator(".ipygpu-device .ipygpu-chart")).to_have_count(count)
-        expect(ui.sidebar).to_contain_text("desktop" if count == 1 else re.compile("nearly full.*slowed by heat"))
-        for width in (300, 780):
-            resize(width)
-            assert ui.sidebar.evaluate("sidebar => sidebar.scrollWidth <= sidebar.clientWidth")
-            ui.keep(f"sidebar-{count}-{width}-{theme}")
+    scenario.set(f"used_mib=1024;procs={server.holder('other.ipynb')[2]}:1024")
+    with ui.page.expect_popup() as popup:
+        ui.row("other.ipynb").get_by_role("button").first.click()
+    expect(popup.value).to_have_url(re.compile("notebooks/other.ipynb"))

@@ -2,12 +2,13 @@
 
 import json
 import os
+from contextlib import suppress
 
 from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect
 
 from tests.support import layouts
-from tests.support.servers import TOKEN, Server, notebook
+from tests.support.servers import TOKEN, Server, notebook, until
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 # Only the eye can tell the dark theme from the light, so it is run for its pictures.
@@ -23,6 +24,7 @@ class JupyterUI:
         self.page.set_default_timeout(60_000)
         self.keeps_pictures = "IPYGPU_SCREENSHOTS" in os.environ
         self.sidebar = self.page.locator("#ipygpu-sidebar")
+        self.dialog = self.page.locator(".jp-Dialog")
         self.settings("@jupyterlab/apputils-extension/notification", fetchNews="false", checkForUpdates=False)
         # The build check starts Node at every visit.
         layouts.write(lab.home / ".jupyter/labconfig/page_config.json", json.dumps({"buildCheck": False}))
@@ -42,6 +44,40 @@ class JupyterUI:
 
     def open_sidebar(self):
         self.page.locator('.lm-TabBar-tab[data-id="ipygpu-sidebar"]').click()
+
+    def resize_sidebar(self, right_edge):
+        handle = self.page.locator("#jp-main-split-panel > .lm-SplitPanel-handle").first.bounding_box()
+        self.page.mouse.move(handle["x"], 400)
+        self.page.mouse.down()
+        self.page.mouse.move(right_edge, 400)
+        self.page.mouse.up()
+
+    def row(self, name):
+        """A holder in the sidebar."""
+        return self.sidebar.get_by_role("listitem").filter(has_text=name)
+
+    def answer(self, label):
+        self.dialog.get_by_role("button", name=label).click()
+
+    def wait_for_samples(self, count=2):
+        for _ in range(count):
+            self.page.wait_for_event("response", lambda response: "ipygpu/api/sample" in response.url)
+
+    def from_palette(self, words, command, shows=None):
+        """A page that is still loading may miss the shortcut, close the palette, or undo what the command `shows`."""
+
+        def attempt():
+            self.page.keyboard.press("Control+Shift+c")
+            with suppress(PlaywrightTimeoutError):
+                self.page.locator(".lm-CommandPalette-input").fill(words, timeout=5000)
+                item = self.page.locator(f'.lm-CommandPalette-item[data-command="{command}"]')
+                item.click(timeout=5000, no_wait_after=True)
+                if shows:
+                    shows.wait_for(timeout=5000)
+                return True
+            return False
+
+        until(attempt)
 
     def menu(self, name, command):
         self.page.get_by_role("menuitem", name=name, exact=True).click()
@@ -68,6 +104,12 @@ class JupyterUI:
     def keep(self, name, **options):
         if folder := os.environ.get("IPYGPU_SCREENSHOTS"):
             self.page.screenshot(path=f"{folder}/{name}.png", **options)
+
+    def keep_sidebar(self, name):
+        """With its tabs, and down to its last line."""
+        legend, box = self.sidebar.locator(".ipygpu-legend").bounding_box(), self.sidebar.bounding_box()
+        height = legend["y"] + legend["height"] - box["y"]
+        self.keep(name, clip=box | {"x": 0, "width": box["x"] + box["width"], "height": height})
 
     def keep_cells(self, name):
         first, last = (self.page.locator(".jp-Cell").nth(index).bounding_box() for index in (0, -1))

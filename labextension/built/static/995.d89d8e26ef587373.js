@@ -314,8 +314,9 @@ button.ipygpu-line:hover,
 }
 
 .ipygpu-share {
+  box-sizing: content-box;
   min-width: var(--ipygpu-share-width);
-  margin-right: 2px;
+  padding-right: 2px;
   border-radius: 2px;
   text-align: right;
 }
