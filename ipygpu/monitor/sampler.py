@@ -22,7 +22,7 @@ class Sampler:
     def __init__(
         self, *, demo: bool = False, interval: float = 1.0, on_change: Callable[[], None] | None = None
     ) -> None:
-        """`on_change` is called on the sampler's thread after each sample, and once when sampling pauses."""
+        """`on_change` is called on the sampler's thread after each sample, during a stall, and at a pause."""
         self.demo = demo
         self.interval = interval
         self.history = History()
@@ -38,6 +38,7 @@ class Sampler:
         self._source: Source | None = None
         self._nvml = nvml_thread()
         self._meter_while_stalled: HostMeter | None = None
+        self._next_word_of_stall = 0.0
 
     @property
     def is_active(self) -> bool:
@@ -117,7 +118,7 @@ class Sampler:
         began = time.monotonic()
         try:
             if self._source is None:
-                self._source = Simulation() if self.demo else Machine(is_cancelled=lambda: self._is_stopped)
+                self._source = Simulation() if self.demo else Machine(while_waiting=self._while_waiting)
             sample = self._source.read(may_wake=may_wake)
             if time.monotonic() - began > STALL_SECONDS:  # the host was read before the wait
                 sample = replace(sample, host=self._host_now())
@@ -131,6 +132,13 @@ class Sampler:
         self._latest = sample
         self._wants_one_sample = False
         self._fresh_span = time.time(), time.time() + lifetime
+
+    def _while_waiting(self) -> None:
+        if self._is_stopped:
+            raise CancelledError
+        if self._on_change and self._stalled_seconds() and time.monotonic() >= self._next_word_of_stall:
+            self._next_word_of_stall = time.monotonic() + self.interval
+            self._on_change()
 
     def _release_driver(self) -> None:
         if self._source:

@@ -18,7 +18,7 @@ from ipygpu.system import pci
 from ipygpu.system.processes import Identity
 
 _GIB = 2**30
-_CANCEL_CHECK_SECONDS = 0.2
+_WAIT_SECONDS = 0.2
 
 
 class Source(Protocol):
@@ -29,15 +29,16 @@ class Source(Protocol):
 
 
 class Machine:
-    def __init__(self, root: str = "/", is_cancelled: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self, root: str = "/", while_waiting: Callable[[], None] = lambda: None) -> None:
+        """`while_waiting` is called often while the driver is slow, and may raise to give up on it."""
         self._root = root
-        self._is_cancelled = is_cancelled
+        self._while_waiting = while_waiting
         self._host = HostMeter(root)
         self._has_card = any(card.vendor == "NVIDIA" for card in pci.display_cards(root))
         self._nvml = readings.nvml_thread()
 
     def read(self, *, may_wake: bool) -> Sample:
-        """It waits for as long as the driver takes, unless it is cancelled, when it raises CancelledError."""
+        """It waits for as long as the driver takes."""
         host = self._host.read()
         if not may_wake and self._is_asleep():
             return Sample(time.time(), "asleep", "The GPU is suspended to save power.", host=host)
@@ -61,10 +62,10 @@ class Machine:
     def _wait_for_reading(self) -> readings.Reading:
         self._nvml.keep_open(self)
         request = self._nvml.request()
-        while not self._is_cancelled():
+        while True:
             with suppress(futures.TimeoutError):
-                return request.result(_CANCEL_CHECK_SECONDS)
-        raise futures.CancelledError
+                return request.result(_WAIT_SECONDS)
+            self._while_waiting()
 
 
 class Simulation:

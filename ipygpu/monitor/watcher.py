@@ -65,6 +65,7 @@ class Watcher:
         self._log: Recorder | None = None
         self._awake_until = 0.0
         self._has_shown_pause = False
+        self._shown_log_problem: str | None = None
         self._running_cell: int | None = None
         # IPython 9 advances its count before a cell, and earlier ones after it. Between cells they agree.
         self._next_cell: int | None = shell.execution_count if shell else None
@@ -189,9 +190,9 @@ class Watcher:
         # Each update counts as activity, so a panel that never paused would keep the kernel from being culled.
         is_paused = not self.sampler.is_active or (log is not None and time.monotonic() >= self._awake_until)
         with suppress(Exception), self._drawing:  # nor may a closed output
-            if is_paused and self._has_shown_pause:
+            if is_paused and self._has_shown_pause and self._shown_log_problem == self.log_problem:
                 return
-            self._has_shown_pause = is_paused
+            self._has_shown_pause, self._shown_log_problem = is_paused, self.log_problem
             if not is_paused and not self.sampler.demo and self.sampler.latest().gpus:
                 self._visibility.refresh()
             if self._output:

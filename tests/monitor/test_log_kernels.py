@@ -82,6 +82,15 @@ def test_it_goes_on_while_the_panel_is_paused_and_silent_and_through_a_stall(lab
     kernel.wait_for(lambda message: "2.0 GiB" in str(message["content"]) and "Paused" not in str(message["content"]))
 
 
+def test_a_paused_panel_says_when_its_log_fails(lab, start):
+    kernel, folder = start(), lab.work / "logs"
+    folder.mkdir()
+    kernel.run("%config GpuMagics.quiet_after = 0.5\n%gpuwatch --no-widget --log logs/gpu.csv")
+    kernel.wait_for(lambda message: "The log goes on" in str(message["content"]))
+    folder.rename(lab.work / "moved")
+    kernel.wait_for(lambda message: "folder does not exist" in str(message["content"]))
+
+
 def test_only_log_off_or_another_log_ends_it(lab, start):
     kernel, first, second = start(), lab.work / "a.csv", lab.work / "logs/b c.csv"
     second.parent.mkdir()

@@ -331,6 +331,15 @@ def test_a_hung_driver_costs_one_thread_and_the_panel_says_so_and_recovers(lab, 
     until(lambda: kernel.value("ipygpu.watch().to_dict()['status']") == "ok")
 
 
+def test_a_panel_that_is_on_the_page_gives_the_reason_when_the_driver_hangs(lab, start):
+    scenario, kernel = Scenario(lab), start()
+    kernel.run("%gpuwatch --no-widget")
+    scenario.set("hang=1")
+    kernel.wait_for(lambda message: "The NVIDIA driver has not answered for" in str(message["content"]))
+    scenario.set("used_mib=2048")
+    kernel.wait_for(lambda message: "2.0 GiB" in str(message["content"]))
+
+
 def test_a_forked_worker_starts_no_sampler_and_can_still_ask_for_a_reading(start):
     kernel = start()
     kernel.run(f"""
