@@ -7,12 +7,9 @@ import sys
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import NamedTuple
 
-import psutil
-
-from ipygpu.frameworks.base.variables import with_loader_variables
+from ipygpu.frameworks.base.variables import variables_in_effect
 from ipygpu.nvidia import libcuda, probe
 from ipygpu.nvidia.libraries import stem_of
 from ipygpu.system.children import Children
@@ -86,7 +83,7 @@ class Visibility:
         return uuid in self._visible_uuids[selection] if is_known else None
 
     def _ask(self) -> None:
-        env = _variables_in_effect()
+        env = variables_in_effect()
         answer = probe.ask(
             "cuda",
             python=sys.executable,
@@ -98,11 +95,3 @@ class Visibility:
         )
         if answer.status in (0, _NO_DEVICE):  # any other failure says nothing of which are hidden
             self._visible_uuids[_Selection.of(env)] = frozenset(device.uuid for device in answer.devices)
-
-
-def _variables_in_effect() -> dict[str, str]:
-    """The loader read its variables when this process started, so the child must get those values too."""
-    at_start = dict(os.environ)
-    with suppress(psutil.Error, OSError):
-        at_start = psutil.Process().environ() or at_start
-    return with_loader_variables(os.environ, at_start)

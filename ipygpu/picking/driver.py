@@ -13,7 +13,7 @@ from dataclasses import replace
 import psutil
 
 from ipygpu.errors import IpygpuError
-from ipygpu.frameworks.base.variables import with_loader_variables
+from ipygpu.frameworks.base.variables import variables_in_effect
 from ipygpu.nvidia import probe
 from ipygpu.nvidia.libraries import stem_of
 from ipygpu.nvidia.nvml import Gpu
@@ -56,7 +56,7 @@ class Driver:
 
     def selected_by(self, value: str | None) -> list[str]:
         """The UUIDs, in CUDA's order, of what a process sees with this value. None is to leave the variable unset."""
-        env = {name: text for name, text in _variables_in_effect().items() if name != VARIABLE}
+        env = {name: text for name, text in variables_in_effect().items() if name != VARIABLE}
         try:
             answer = probe.ask(
                 "cuda",
@@ -96,11 +96,3 @@ def _with_shared_memory(gpu: Gpu) -> Gpu:
     room = memory.room()
     total = room.limit or psutil.virtual_memory().total
     return replace(gpu, memory_used=total - room.bytes, memory_total=total)
-
-
-def _variables_in_effect() -> dict[str, str]:
-    """The loader read its variables when this process started, so the child must get those values too."""
-    at_start = dict(os.environ)
-    with suppress(psutil.Error, OSError):
-        at_start = psutil.Process().environ() or at_start
-    return with_loader_variables(os.environ, at_start)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 from ipygpu import frameworks
 
@@ -44,3 +46,13 @@ def with_loader_variables(env: Mapping[str, str], source: Mapping[str, str]) -> 
     """`env`, but with the loader's variables as they are in `source`. The loader reads them only at start-up."""
     others = {name: value for name, value in env.items() if name not in LOADER_VARIABLES}
     return others | {name: source[name] for name in LOADER_VARIABLES if name in source}
+
+
+def variables_in_effect() -> dict[str, str]:
+    """For a child that must see what this process sees. The loader read its own when this process started."""
+    import psutil
+
+    at_start = dict(os.environ)
+    with suppress(psutil.Error, OSError):
+        at_start = psutil.Process().environ() or at_start
+    return with_loader_variables(os.environ, at_start)
