@@ -36,6 +36,8 @@ class Identity:
     """The process, its ancestors and its session's leader."""
     notebook: str | None = None
     """For a kernel or its child: the notebook's name when the kernel started."""
+    is_kernels_child: bool = False
+    """Whether it is a program that a kernel started. That kernel may be gone."""
 
 
 def display_name(pid: int, identity: Identity | None, *, graphics_only: bool = False) -> str:
@@ -43,6 +45,8 @@ def display_name(pid: int, identity: Identity | None, *, graphics_only: bool = F
     if identity is None:
         return f"{'desktop' if graphics_only else 'process'} {pid}"
     details = f"{identity.user}, {pid}" if identity.user else str(pid)
+    if identity.notebook and identity.is_kernels_child:
+        return f"{identity.name} from {identity.notebook} ({details})"
     return f"{identity.notebook or identity.name} ({details})"
 
 
@@ -114,15 +118,18 @@ def _identify(process: psutil.Process) -> Identity | None:
         return None
     if process.username() != psutil.Process().username():
         return Identity(process.name(), user=process.username())
-    script = _script_in(process.cmdline())
+    arguments = process.cmdline()
+    script = _script_in(arguments)
     name = f"{process.name()} {script}" if script else process.name()
     lineage = [process.pid, *(parent.pid for parent in process.parents())]
     if sys.platform != "win32":
         lineage.append(os.getsid(process.pid))
-    notebook = None
+    variables: dict[str, str] = {}
     with suppress(psutil.AccessDenied):
-        notebook = os.path.basename(process.environ().get("JPY_SESSION_NAME", "")) or None
-    return Identity(name, lineage=tuple(lineage), notebook=notebook)
+        variables = process.environ()
+    notebook = os.path.basename(variables.get("JPY_SESSION_NAME", "")) or None
+    is_child = "JPY_PARENT_PID" in variables and not any("ipykernel" in argument for argument in arguments)
+    return Identity(name, lineage=tuple(lineage), notebook=notebook, is_kernels_child=is_child)
 
 
 def _may_be_gpu_process(pid: int) -> bool:

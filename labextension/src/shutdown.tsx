@@ -77,8 +77,8 @@ function Warning({ survivors }: { survivors: Survivor[] }): React.ReactElement {
   return (
     <div className="ipygpu-notice">
       {survivors.length === 1
-        ? '⚠ It started a process that will keep running, and keep its GPU memory:'
-        : `⚠ It started ${survivors.length} processes that will keep running, and keep their GPU memory:`}
+        ? '⚠ It started a process that Jupyter will not end. Expect it to stay, and keep its GPU memory:'
+        : `⚠ It started ${survivors.length} processes that Jupyter will not end. Expect them to stay, and keep their GPU memory:`}
       <ul>
         {survivors.map(({ pid, name, memory_used }) => (
           <li key={pid}>

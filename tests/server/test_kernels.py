@@ -67,8 +67,13 @@ def test_only_a_cell_moves_a_kernels_clock_and_a_crash_ends_its_cell(lab):
     client.execute("pass", reply=True)
     idle = until(lambda: ((found := kernel(state="idle"))["since"] or 0) > began and found)
     assert idle == {
-        **{"pid": pid, "name": "train.ipynb", "notebook": "a/train.ipynb", "kernel_id": session["kernel"]["id"]},
-        **{"state": "idle", "since": idle["since"], "cell": None},
+        "pid": pid,
+        "name": "train.ipynb",
+        "notebook": "a/train.ipynb",
+        "kernel_id": session["kernel"]["id"],
+        "state": "idle",
+        "since": idle["since"],
+        "cell": None,
     }
     client.complete("impor", reply=True)
     client.history(hist_access_type="tail", n=1, reply=True)
@@ -105,6 +110,13 @@ def test_the_survivors_are_the_processes_that_a_real_shutdown_leaves(lab):
     server.request(f"api/kernels/{kernel_id}", "DELETE")
     until(lambda: not any(is_alive(pid) for pid in pids.values() if pid not in staying))
     assert all(map(is_alive, staying))
+
+    def names(sample):
+        return {holder["name"] for holder in sample["devices"][0]["holders"]}
+
+    expected = {f"python worker.py from train.ipynb ({pid})" for pid in staying}
+    until(lambda: expected <= names(server.sample()))
+    assert expected <= names(lab.json("watch", "--once"))
 
 
 def test_a_check_from_outside_does_not_call_a_kernel_ready_whose_cell_hid_the_gpus(lab, env):
