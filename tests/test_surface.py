@@ -117,6 +117,7 @@ def test_json_keys(lab, env):
         "survey": kernel.json("%gpucheck --all-kernels") | {"kernels": {"*": None}},
         "fix": kernel.json("%gpufix --dry-run") | {"report": None},
         "panel": kernel.value("panel.to_dict()"),
+        "pick": lab.json("pick"),
         "memory": kernel.json("%gpumem --free"),
         "snapshot": kernel.json(f"%gpumem {snapshots.write(lab.work / 'a.pickle', snapshots.training())}"),
         "profile": kernel.json("%gpuprofile t.json"),
@@ -126,6 +127,8 @@ def test_json_keys(lab, env):
     }
     server = Server(lab)
     results["sample"] = until(lambda: (sample := server.sample())["devices"] and sample)
+    server.session("a.ipynb")
+    results["server"] = server.request("ipygpu/api/kernels")[1]
     assert is_pinned("json", [key for name, value in results.items() for key in keys(name, value)])
 
 
