@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -118,8 +118,7 @@ def _identify(process: psutil.Process) -> Identity | None:
         return None
     if process.username() != psutil.Process().username():
         return Identity(process.name(), user=process.username())
-    arguments = process.cmdline()
-    script = _script_in(arguments)
+    script = _script_in(process.cmdline())
     name = f"{process.name()} {script}" if script else process.name()
     lineage = [process.pid, *(parent.pid for parent in process.parents())]
     if sys.platform != "win32":
@@ -128,8 +127,13 @@ def _identify(process: psutil.Process) -> Identity | None:
     with suppress(psutil.AccessDenied):
         variables = process.environ()
     notebook = os.path.basename(variables.get("JPY_SESSION_NAME", "")) or None
-    is_child = "JPY_PARENT_PID" in variables and not any("ipykernel" in argument for argument in arguments)
-    return Identity(name, lineage=tuple(lineage), notebook=notebook, is_kernels_child=is_child)
+    return Identity(name, None, tuple(lineage), notebook, is_kernels_child(process, variables))
+
+
+def is_kernels_child(process: psutil.Process, variables: Mapping[str, str]) -> bool:
+    """It has inherited a kernel's variables, but the server did not start it, and it is no ipykernel."""
+    server = variables.get("JPY_PARENT_PID")
+    return server is not None and server != str(process.ppid()) and "ipykernel" not in " ".join(process.cmdline())
 
 
 def _may_be_gpu_process(pid: int) -> bool:

@@ -88,6 +88,9 @@ def test_only_a_cell_moves_a_kernels_clock_and_a_crash_ends_its_cell(lab):
     psutil.Process(pid).kill()
     restarted = until(lambda: (found := kernel())["pid"] != pid and found)
     assert (restarted["since"], restarted["cell"]) == (None, None)
+    client = server.client(idle["kernel_id"])
+    # The server may not have heard the first cell, since it takes a moment to connect again.
+    until(lambda: client.execute("pass", reply=True) and kernel()["since"])
 
 
 def test_the_survivors_are_the_processes_that_a_real_shutdown_leaves(lab):

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from ipygpu.monitor.samples import Owner, Sample
+from ipygpu.system.processes import is_kernels_child
 from ipygpu.system.tasks import spawn
 
 _ANSWER_LIFETIME = 4.0
@@ -111,7 +112,7 @@ def _origin(lineage: tuple[int, ...]) -> _Origin:
     """A kernel's children inherit its variables, so the kernel is the outermost process that has them."""
     sessions: dict[int, str] = {}
     arguments: list[str] = []
-    has_server = False
+    children: set[int] = set()
     for pid in dict.fromkeys(lineage):
         with suppress(psutil.Error, OSError, ValueError):  # it may have ended, or be another user's
             process = psutil.Process(pid)
@@ -119,13 +120,14 @@ def _origin(lineage: tuple[int, ...]) -> _Origin:
             if variables.get("JPY_SESSION_NAME") or "JPY_PARENT_PID" in variables:
                 sessions[pid] = variables.get("JPY_SESSION_NAME", "")
                 arguments += process.cmdline()
-                has_server = has_server or "JPY_PARENT_PID" in variables
+                if is_kernels_child(process, variables):
+                    children.add(pid)
     if not sessions:
         return _Origin()
     nearest = next(filter(None, sessions.values()), None)
     kernel_pid = next((pid for pid in reversed(sessions) if sessions[pid] == nearest), None)
-    if has_server and not any("ipykernel" in argument for argument in arguments):
-        kernel_pid = None  # it has outlived its kernel, or the kernel is not Python's
+    if kernel_pid in children:  # it has outlived its kernel
+        kernel_pid = None
     return _Origin(kernel_pid, os.path.basename(nearest or ""), _server_files(lineage[1:], arguments))
 
 
