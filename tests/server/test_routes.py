@@ -137,6 +137,9 @@ def test_busy_time_runs_from_the_start_of_the_cell_whatever_it_prints_and_whenev
     until(lambda: server.request(route)[1]["execution_state"] == "idle")
     began = time.time()
     client.execute("import time\nwhile True: print(flush=True); time.sleep(0.05)")
+    # The server calls a kernel busy a moment before its cell begins, and has seen both by the time of this output.
+    for _ in range(5):
+        until(lambda: client.get_iopub_msg(timeout=60)["msg_type"] == "stream")
     until(lambda: server.request(route)[1]["execution_state"] == "busy")
     seen_busy = time.time()
     time.sleep(0.5)
