@@ -40,9 +40,13 @@ class Pace:
         with suppress(RuntimeError):
             self._alarm.release()
 
-    def next_sample(self) -> tuple[Snapshot, int, int]:
-        """A snapshot, and the start and end of the time that it stands for. That ends halfway to the next tick."""
-        snapshot, start = self._wait(), self._last
+    def next_samples(self) -> list[tuple[Snapshot, int, int]]:
+        """Snapshots, each with the start and end of the time that it stands for. That ends halfway to the next tick."""
+        first, *later = self._wait()
+        return [self._sample(first), *(self._sample(snapshot) for snapshot in later if snapshot.time >= self._due)]
+
+    def _sample(self, snapshot: Snapshot) -> tuple[Snapshot, int, int]:
+        start = self._last
         self._switch.adapt(snapshot, lateness=(snapshot.time - self._due) / 1e9)
         self._due = min(self._due, snapshot.time)
         while self._due <= snapshot.time:
@@ -51,15 +55,15 @@ class Pace:
             self._due += interval
         return snapshot, start, self._last
 
-    def _wait(self) -> Snapshot:
+    def _wait(self) -> list[Snapshot]:
         left = self._due - time.perf_counter_ns()
         if left <= 0 and self._has_waited:
             # A long call took the GIL in the middle of the last sample. Its thread has stopped at that call's end.
             self._has_waited = False
-            return Snapshot()
+            return [Snapshot.now()]
         self._has_waited = True
         seconds = left / 1e9 if left > 0 else _SHORTEST_INTERVAL  # however slow samples are, the cell gets its turn
-        return self._switch.snapshot_after(partial(self._alarm.acquire, timeout=seconds))
+        return self._switch.snapshots_after(partial(self._alarm.acquire, timeout=seconds))
 
     def _interval(self) -> int:
         """It varies, so that the samples can't fall in with a loop's rhythm."""

@@ -80,9 +80,14 @@ class Sampler:
         cpus.wake_on_time()
         try:
             while not self._is_stopping:
-                self._add(*self._pace.next_sample())
+                self._add_all(self._pace.next_samples())
         finally:
             self._schedule.close()
+
+    def _add_all(self, samples: Iterable[tuple[Snapshot, int, int]]) -> None:
+        """A method of its own, so that no snapshot lives on through the next wait."""
+        for sample in samples:
+            self._add(*sample)
 
     def _add(self, snapshot: Snapshot, start: int, end: int) -> None:
         if self._is_stopping or self._target not in snapshot.tops:

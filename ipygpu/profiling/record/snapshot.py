@@ -6,12 +6,11 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import compress, starmap
-from operator import attrgetter, itemgetter, methodcaller
+from operator import attrgetter, methodcaller, sub
 from types import FrameType
-from typing import Any
 
 from ipygpu.system import gil
 
@@ -22,31 +21,46 @@ FrameOffset = tuple[FrameType, int]
 class Snapshot:
     """Don't keep one, because its frames hold the user's tensors."""
 
-    def __init__(self, *before: Callable[[], Any], after: Iterable[Callable[[], Any]] = ()) -> None:
-        """It is taken straight between these calls, which must suit `gil.chain`."""
+    def __init__(self) -> None:
+        """It is empty until `take` is called, which suits `gil.chain`."""
         self.tops: dict[int, FrameType] = {}
         """Each thread's innermost frame."""
         self._states: dict[FrameType, tuple[FrameType | None, int]] = {}
+        self._times: list[int] = []
         frames: list[FrameType] = []
         callers = filter(None, map(attrgetter("f_back"), frames))
         states = zip(frames, map(attrgetter("f_back", "f_lasti"), frames), strict=True)
         was_collecting: list[bool] = []
-        take = gil.chain(
-            gil.chain(*before),
-            time.perf_counter_ns,
+        self.take = gil.chain(
+            partial(self._times.extend, starmap(time.perf_counter_ns, [()])),
             partial(was_collecting.extend, starmap(gc.isenabled, [()])),
             gc.disable,  # Python 3.11 deadlocks if a collection starts inside `_current_frames`
             partial(list, map(self.tops.update, starmap(sys._current_frames, [()]))),
-            partial(self.tops.pop, threading.get_ident()),
+            partial(self.tops.__delitem__, threading.get_ident()),
             partial(frames.extend, self.tops.values()),
             partial(frames.extend, callers),  # the list grows while it is read, so this reaches the outermost frames
             partial(self._states.update, states),
             partial(list, map(methodcaller("__call__"), compress([gc.enable], was_collecting))),
-            gil.chain(*after),
         )
-        self.time: int
-        results_before, self.time, results_after = itemgetter(0, 1, -1)(take())  # the others hold this very frame
-        self.results: list[Any] = results_before + results_after
+
+    @classmethod
+    def now(cls) -> Snapshot:
+        snapshot = cls()
+        snapshot.take()
+        return snapshot
+
+    @property
+    def is_taken(self) -> bool:
+        return bool(self._times)
+
+    @property
+    def time(self) -> int:
+        return self._times[0]
+
+    def if_older_than(self, nanoseconds: int, call: Callable[[], object]) -> Callable[[], object]:
+        """A step for `gil.chain`, which makes the call if this snapshot is that old by then."""
+        ages = map(sub, starmap(time.perf_counter_ns, [()]), self._times)
+        return partial(list, map(methodcaller("__call__"), compress([call], map(nanoseconds.__lt__, ages))))
 
     def stack(self, thread: int) -> Iterator[FrameOffset]:
         """From the innermost frame outwards."""

@@ -20,6 +20,7 @@ _PROMPT_SECONDS = 0.00001
 _PROMPT_SECONDS_ON_ONE_CORE = 0.00003, 0.0002
 _WAKES_IN_A_SAMPLE = 10
 _SAMPLE_SECONDS = 0.0005
+_LOST_NANOSECONDS = 2_000_000
 _CONTENDED_SHARE = 0.3
 _LONG_CALL_SECONDS = 0.03
 _LONG_CALLS_SECONDS, _LONG_CALLS_SHARE = 0.5, 0.1
@@ -44,6 +45,7 @@ class SwitchInterval:
         self._contention = self._lateness = self._in_long_calls = 0.0
         self._start, self._cpu_time = time.perf_counter(), time.process_time()
         self._may_shorten = True
+        self._spare: Snapshot | None = None
 
     @property
     def _prompt(self) -> float:
@@ -54,12 +56,14 @@ class SwitchInterval:
             return min(most, max(least, self._lateness / _WAKES_IN_A_SAMPLE))
         return _PROMPT_SECONDS
 
-    def snapshot_after(self, wait: Callable[[], object]) -> Snapshot:
+    def snapshots_after(self, wait: Callable[[], object]) -> list[Snapshot]:
         """The usual interval is back as the wait ends, or the sampler would lose the GIL many times in each sample.
 
         A thread that has just read the short interval would still take it. The sampler's own wait would then start
         anew at each short release, until a longer operation got all the missed samples. So the sampler releases the
         GIL once more, for an instant, which makes that thread read the interval again.
+
+        If a long call takes the GIL in that instant, there is a second snapshot, from the moment at which it ends.
         """
         usual = sys.getswitchinterval()
         ours = min(usual, self._prompt) if self._may_shorten else usual
@@ -67,13 +71,16 @@ class SwitchInterval:
         waits = [wait, _RELEASE_THE_GIL] if ours < _SAMPLE_SECONDS else [wait]
         read = sys.getswitchinterval
         first, *second = (gil.chain(read, _setter(ours), read, call, read, _setter(usual)) for call in waits)
-        snapshot = Snapshot(first, after=second)
+        snapshot, spare = Snapshot(), self._spare or Snapshot()
+        if_late = snapshot.if_older_than(_LOST_NANOSECONDS, spare.take)
+        readings, _, *later_readings, _ = gil.chain(first, snapshot.take, *second, if_late)()
         _to_restore.clear()
-        for at_first, _, before_wait, _, after_wait, _ in snapshot.results:
+        for at_first, _, before_wait, _, after_wait, _ in (readings, *later_readings):
             users = at_first if after_wait == before_wait else after_wait
             if users != usual:  # the user's code has set it meanwhile
                 _setter(users)()
-        return snapshot
+        self._spare = None if spare.is_taken else spare
+        return [snapshot, spare] if spare.is_taken else [snapshot]
 
     def adapt(self, snapshot: Snapshot, lateness: float) -> None:
         """`lateness` is the time for which the sampler had to wait for this snapshot."""

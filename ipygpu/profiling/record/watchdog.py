@@ -101,7 +101,7 @@ class Watchdog:
 
     def position(self) -> object:
         """It differs from the last answer if the cell's thread has run any Python since."""
-        instruction = Snapshot().position(self._target)
+        instruction = Snapshot.now().position(self._target)
         if self._on_main is None:
             return instruction
         calls = self._on_main.calls  # a tight loop is nearly always seen at the same instruction
@@ -109,7 +109,7 @@ class Watchdog:
         return instruction, calls
 
     def _is_good_moment(self) -> bool:
-        frame = Snapshot().tops.get(self._target)
+        frame = Snapshot.now().tops.get(self._target)
         return bool(frame and self._can_stop_in and self._can_stop_in(frame))
 
     def _stop_here(self, frame: FrameType) -> None:

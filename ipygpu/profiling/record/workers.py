@@ -50,13 +50,16 @@ class WorkerStart:
         with suppress(OSError):
             _append(path, WorkerSample(pace.start, pace.start, _NOWHERE, None))  # to show that it was followed
             while os.path.isdir(self.folder):
-                snapshot, start, end = pace.next_sample()
-                key, runnable = reader.read_loading(snapshot.stack(target)), schedule.runnable_ns()
-                del snapshot
-                if key:
-                    used = runnable - was_runnable if runnable and was_runnable else None
-                    _append(path, WorkerSample(start, end, key, used))
-                was_runnable = runnable
+                samples = [
+                    (start, end, reader.read_loading(snapshot.stack(target)))
+                    for snapshot, start, end in pace.next_samples()
+                ]
+                for start, end, key in samples:
+                    runnable = schedule.runnable_ns()
+                    if key:
+                        used = runnable - was_runnable if runnable and was_runnable else None
+                        _append(path, WorkerSample(start, end, key, used))
+                    was_runnable = runnable
         schedule.close()
 
 
