@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import starmap
+from itertools import compress, starmap
 from operator import methodcaller
 from typing import Any
 
@@ -21,6 +21,11 @@ def chain(*calls: Callable[[], Any]) -> Callable[[], list[Any]]:
     function, a `partial` of one, or another chain.
     """
     return partial(list, map(methodcaller("__call__"), calls))
+
+
+def only_if(condition: Iterable[bool], call: Callable[[], object]) -> Callable[[], object]:
+    """A step for a chain. When its turn comes, it makes the call if the first value of `condition` is true."""
+    return partial(list, map(methodcaller("__call__"), compress([call], condition)))
 
 
 def with_waiters_asleep(*calls: Callable[[], Any]) -> list[Any]:

@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import compress, starmap
-from operator import attrgetter, methodcaller, sub
+from itertools import starmap
+from operator import attrgetter, sub
 from types import FrameType
 
 from ipygpu.system import gil
@@ -40,7 +40,7 @@ class Snapshot:
             partial(frames.extend, self.tops.values()),
             partial(frames.extend, callers),  # the list grows while it is read, so this reaches the outermost frames
             partial(self._states.update, states),
-            partial(list, map(methodcaller("__call__"), compress([gc.enable], was_collecting))),
+            gil.only_if(was_collecting, gc.enable),
         )
 
     @classmethod
@@ -60,7 +60,7 @@ class Snapshot:
     def if_older_than(self, nanoseconds: int, call: Callable[[], object]) -> Callable[[], object]:
         """A step for `gil.chain`, which makes the call if this snapshot is that old by then."""
         ages = map(sub, starmap(time.perf_counter_ns, [()]), self._times)
-        return partial(list, map(methodcaller("__call__"), compress([call], map(nanoseconds.__lt__, ages))))
+        return gil.only_if(map(nanoseconds.__lt__, ages), call)
 
     def stack(self, thread: int) -> Iterator[FrameOffset]:
         """From the innermost frame outwards."""

@@ -45,7 +45,7 @@ class SwitchInterval:
         self._contention = self._lateness = self._in_long_calls = 0.0
         self._start, self._cpu_time = time.perf_counter(), time.process_time()
         self._may_shorten = True
-        self._spare: Snapshot | None = None
+        self._spare: Snapshot | None = None  # seldom taken, so it is not built anew for each sample
 
     @property
     def _prompt(self) -> float:
